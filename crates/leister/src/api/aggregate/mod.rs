@@ -1,0 +1,6 @@
+//! Aggregators.
+
+mod builtin;
+
+pub use crate::operators::aggregator::{Aggregator, Combiner, Reducer};
+pub use builtin::Count;

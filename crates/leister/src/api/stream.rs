@@ -1,0 +1,173 @@
+//! Streams, and the steps that need no exchange between workers.
+
+use super::GroupedStream;
+use crate::codec::{Data, Key, Record};
+use crate::error::Result;
+use crate::io::Emitter;
+use crate::io::sink::Sink;
+use crate::operators::groups::KeyOf;
+use crate::operators::output::Stage;
+use crate::operators::send::{Choice, Sender};
+use crate::operators::stateless::{Each, Filter, Map};
+use crate::plan::{Graph, Kind, NodeId};
+use crate::runtime::dataflow::{Named, Width};
+use crate::runtime::operator::{Operator, Setup};
+use crate::runtime::{parcel, sinks};
+use std::cell::RefCell;
+use std::marker::PhantomData;
+use std::panic::Location;
+use std::rc::Rc;
+use std::sync::Arc;
+
+/// Records of type `T`, batch after batch, spread over partitions.
+///
+/// Any number of steps can read one stream. A step's function runs on every worker, and again for
+/// a replayed batch, so it should have no effects of its own. It can fail its batch with
+/// [`Error::retry`](crate::Error::retry) in the `try_` form of the step; any other error, or a
+/// panic, stops the job.
+pub struct Stream<T> {
+    pub(super) graph: Rc<RefCell<Graph>>,
+    pub(super) node: NodeId,
+    records: PhantomData<fn() -> T>,
+}
+
+impl<T> Clone for Stream<T> {
+    fn clone(&self) -> Self {
+        Self::new(&self.graph, self.node)
+    }
+}
+
+impl<T> std::fmt::Debug for Stream<T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Stream<{}>", std::any::type_name::<T>())
+    }
+}
+
+/// A step's name until the job gives it one: what it is, and where the job made it.
+#[track_caller]
+pub(super) fn label(what: &str) -> String {
+    let place = Location::caller();
+    format!("step {what} at {}:{}", place.file(), place.line())
+}
+
+impl<T> Stream<T> {
+    pub(super) fn new(graph: &Rc<RefCell<Graph>>, node: NodeId) -> Self {
+        Self { graph: graph.clone(), node, records: PhantomData }
+    }
+
+    /// Adds a step, of which each worker makes an operator that must emit chunks of `U`.
+    pub(super) fn step<U, O: Operator + 'static>(
+        &self,
+        name: &str,
+        make: impl Fn(&Setup) -> Result<O> + Send + Sync + 'static,
+    ) -> Stream<U> {
+        let make = Arc::new(move |setup: &Setup| Ok(Box::new(make(setup)?) as Box<dyn Operator>));
+        Stream::new(
+            &self.graph,
+            self.graph.borrow_mut().add(name, Kind::Step { input: self.node, make }),
+        )
+    }
+
+    /// Sends each record to the partition of a new stage that its route chooses.
+    pub(super) fn exchange<R>(
+        &self,
+        name: &str,
+        width: Option<Width>,
+        route: impl Fn() -> R + Send + Sync + 'static,
+    ) -> Self
+    where
+        T: Data,
+        R: FnMut(&T, Choice) -> Result<Option<usize>> + 'static,
+    {
+        let sender = self.step::<(), _>(name, move |setup| Ok(Sender::new(route(), setup))).node;
+        let exchange = Kind::Exchange { senders: vec![sender], width, decode: parcel::decode::<T> };
+        Self::new(&self.graph, self.graph.borrow_mut().add(name, exchange))
+    }
+}
+
+impl<T: Record> Stream<T> {
+    /// Names the step that made this stream, for errors to use in place of its file and line.
+    pub fn named(&self, name: &str) -> Self {
+        self.graph.borrow_mut().rename(self.node, name);
+        self.clone()
+    }
+
+    /// Emits any number of records for each one.
+    #[track_caller]
+    pub fn each<U: Record>(
+        &self,
+        function: impl Fn(&T, &mut Emitter<U>) + Send + Sync + 'static,
+    ) -> Stream<U> {
+        self.try_each(move |record, out| {
+            function(record, out);
+            Ok(())
+        })
+    }
+
+    /// As [`each`](Self::each), with a function that can fail.
+    #[track_caller]
+    pub fn try_each<U: Record>(
+        &self,
+        function: impl Fn(&T, &mut Emitter<U>) -> Result<()> + Send + Sync + 'static,
+    ) -> Stream<U> {
+        let function = Arc::new(function);
+        self.step(&label("each"), move |_| Ok(Each::new(function.clone())))
+    }
+
+    /// Turns each record into one other. This is also how to project.
+    #[track_caller]
+    pub fn map<U: Record>(&self, function: impl Fn(T) -> U + Send + Sync + 'static) -> Stream<U> {
+        self.try_map(move |record| Ok(function(record)))
+    }
+
+    /// As [`map`](Self::map), with a function that can fail.
+    #[track_caller]
+    pub fn try_map<U: Record>(
+        &self,
+        function: impl Fn(T) -> Result<U> + Send + Sync + 'static,
+    ) -> Stream<U> {
+        let function = Arc::new(function);
+        self.step(&label("map"), move |_| Ok(Map::new(function.clone())))
+    }
+
+    /// Keeps the records for which `keep` is true.
+    #[track_caller]
+    pub fn filter(&self, keep: impl Fn(&T) -> bool + Send + Sync + 'static) -> Self {
+        self.try_filter(move |record| Ok(keep(record)))
+    }
+
+    /// As [`filter`](Self::filter), with a function that can fail.
+    #[track_caller]
+    pub fn try_filter(&self, keep: impl Fn(&T) -> Result<bool> + Send + Sync + 'static) -> Self {
+        let keep = Arc::new(keep);
+        self.step(&label("filter"), move |_| Ok(Filter::new(keep.clone())))
+    }
+
+    /// Groups the records by a key made from each.
+    pub fn group_by<K: Key>(
+        &self,
+        key: impl Fn(&T) -> K + Send + Sync + 'static,
+    ) -> GroupedStream<K, T> {
+        GroupedStream { stream: self.clone(), key_of: KeyOf::made(key) }
+    }
+
+    /// Groups the records by a key that is part of each, which a combiner clones only once a batch.
+    pub fn group_by_ref<K: Key>(
+        &self,
+        key: impl Fn(&T) -> &K + Send + Sync + 'static,
+    ) -> GroupedStream<K, T> {
+        GroupedStream { stream: self.clone(), key_of: KeyOf::borrowed(key) }
+    }
+
+    /// Writes the records to a sink, exactly once.
+    pub fn sink(&self, name: &str, sink: impl Sink<T>) {
+        let sink = Arc::new(sink);
+        let index = {
+            let graph = &mut *self.graph.borrow_mut();
+            let sink = Named { name: graph.reserve(name), part: sinks::erase(sink.clone()) };
+            graph.parts.sinks.push(sink);
+            graph.parts.sinks.len() - 1
+        };
+        self.step::<(), _>(&format!("sink {name:?}"), move |_| Ok(Stage::new(sink.clone(), index)));
+    }
+}

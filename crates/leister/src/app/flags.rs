@@ -1,0 +1,95 @@
+//! The run options on the command line.
+
+use crate::runtime::Options;
+use crate::state::Backend;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
+use std::path::PathBuf;
+use std::time::Duration;
+
+fn time(text: &str) -> Result<Duration, String> {
+    humantime::parse_duration(text)
+        .map_err(|_| "give a time with its unit, such as 500ms or 10s".into())
+}
+
+fn size(text: &str) -> Result<u64, String> {
+    let size = text.parse::<bytesize::ByteSize>();
+    size.map(|size| size.as_u64()).map_err(|_| "give a size such as 256MiB or 2GiB".into())
+}
+
+pub(super) fn add_to(command: Command) -> Command {
+    let flag =
+        |name: &'static str, help| Arg::new(name).long(name).help(help).action(ArgAction::SetTrue);
+    let option = |name: &'static str, value: &'static str, help| {
+        Arg::new(name).long(name).value_name(value).help(help)
+    };
+    let backend = PossibleValuesParser::new(["disk", "memory"]).map(|name| match name.as_str() {
+        "memory" => Backend::Memory,
+        _ => Backend::Disk,
+    });
+    command.next_help_heading("Run options").args([
+        option(
+            "state",
+            "DIR",
+            "Where state lives; running again resumes [default: .leister/<job name>]",
+        )
+        .value_parser(value_parser!(PathBuf)),
+        option("workers", "N", "Threads; may differ from run to run [default: the cores]")
+            .value_parser(value_parser!(usize)),
+        flag("follow", "Keep running: tail files and pick up new ones"),
+        option("batch-size", "N", "At most N records per partition in a batch [default: adaptive]")
+            .value_parser(value_parser!(u64)),
+        option("max-pending", "N", "Batches in flight [default: 3]")
+            .value_parser(value_parser!(usize)),
+        option(
+            "max-attempts",
+            "N",
+            "How often a batch may fail before the job stops [default: 10]",
+        )
+        .value_parser(value_parser!(u32)),
+        option(
+            "batch-timeout",
+            "TIME",
+            "How long a batch may take before it is replayed [default: 60s]",
+        )
+        .value_parser(time),
+        option("roll-interval", "TIME", "How often output files are published [default: 10s]")
+            .value_parser(time),
+        option(
+            "memory",
+            "SIZE",
+            "The memory budget, such as 256MiB [default: a quarter of the machine's]",
+        )
+        .value_parser(size),
+        option("backend", "KIND", "Where working state is kept; all are durable [default: disk]")
+            .value_parser(backend),
+        option("drop-state", "NAME", "Agree to lose state that the job no longer uses")
+            .action(ArgAction::Append),
+        flag("fresh", "Discard this job's state and start again"),
+    ])
+}
+
+pub(super) fn read(matches: &ArgMatches, mut options: Options) -> Options {
+    fn set<T: Clone + Send + Sync + 'static, F: From<T>>(
+        matches: &ArgMatches,
+        name: &str,
+        field: &mut F,
+    ) {
+        if let Some(value) = matches.get_one::<T>(name) {
+            *field = value.clone().into();
+        }
+    }
+    set::<PathBuf, _>(matches, "state", &mut options.state);
+    set::<usize, _>(matches, "workers", &mut options.workers);
+    set::<u64, _>(matches, "batch-size", &mut options.batch_size);
+    set::<usize, _>(matches, "max-pending", &mut options.max_pending);
+    set::<u32, _>(matches, "max-attempts", &mut options.max_attempts);
+    set::<Duration, _>(matches, "batch-timeout", &mut options.batch_timeout);
+    set::<Duration, _>(matches, "roll-interval", &mut options.roll_interval);
+    set::<u64, _>(matches, "memory", &mut options.memory_bytes);
+    set::<Backend, _>(matches, "backend", &mut options.backend);
+    options.dropped.extend(matches.get_many::<String>("drop-state").into_iter().flatten().cloned());
+    options.follow |= matches.get_flag("follow");
+    options.fresh |= matches.get_flag("fresh");
+    options
+}

@@ -1,0 +1,158 @@
+//! A job as a command: arguments, progress, signals and an exit status.
+
+mod flags;
+mod report;
+
+use crate::api::Topology;
+use crate::error::{Error, ErrorKind, Result};
+use crate::runtime::{Job, Options};
+use clap::{Arg, ArgMatches, Command};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+/// The `main` of a job. It adds the run options and `--help` to the job's own arguments, shows
+/// progress, makes a last commit on SIGINT or SIGTERM, and ends with a summary.
+///
+/// ```no_run
+/// use leister::{App, files};
+///
+/// fn main() -> std::process::ExitCode {
+///     App::new("grep")
+///         .arg("WORD", "What to look for")
+///         .arg("INPUT", "A file, a folder or a glob")
+///         .option("output", "DIR", "Where the lines go", Some("found"))
+///         .main(|topology, args| {
+///             let word: String = args.get("WORD")?;
+///             topology
+///                 .stream("lines", files::lines(args.path("INPUT")?))
+///                 .filter(move |line| line.contains(&word))
+///                 .sink("found", files::text(args.path("output")?));
+///             Ok(())
+///         })
+/// }
+/// ```
+#[derive(Debug)]
+#[must_use]
+pub struct App {
+    name: String,
+    command: Command,
+    defaults: Options,
+}
+
+/// The values of a job's own arguments and options.
+#[derive(Debug)]
+pub struct Args(ArgMatches);
+
+impl App {
+    /// A command for the job named `name`.
+    pub fn new(name: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            command: Command::new(name.to_owned()),
+            defaults: Options::new(),
+        }
+    }
+
+    /// Says what the job does, for `--help`.
+    pub fn about(self, text: &str) -> Self {
+        Self { command: self.command.about(text.to_owned()), ..self }
+    }
+
+    /// Adds a required positional argument.
+    pub fn arg(self, name: &str, help: &str) -> Self {
+        self.with(Arg::new(name.to_owned()).required(true), help)
+    }
+
+    /// Adds the option `--name VALUE`. Without a default, it is required.
+    pub fn option(self, name: &str, value: &str, help: &str, default: Option<&str>) -> Self {
+        let option = Arg::new(name.to_owned()).long(name.to_owned()).value_name(value.to_owned());
+        let option = match default {
+            Some(default) => option.default_value(default.to_owned()),
+            None => option.required(true),
+        };
+        self.with(option, help)
+    }
+
+    /// Sets the run options that hold unless the command line says otherwise.
+    pub fn defaults(self, defaults: Options) -> Self {
+        Self { defaults, ..self }
+    }
+
+    fn with(self, arg: Arg, help: &str) -> Self {
+        let arg = arg.help(help.to_owned()).value_parser(clap::value_parser!(OsString));
+        Self { command: self.command.arg(arg), ..self }
+    }
+
+    /// Reads the command line, has `build` fill in the topology, and runs it. The exit status is 0
+    /// when the job is done or was stopped, 1 if it failed, and 2 if the command or job is wrong.
+    pub fn main(self, build: impl FnOnce(&Topology, &Args) -> Result<()>) -> ExitCode {
+        let matches = flags::add_to(self.command).get_matches();
+        let options = flags::read(&matches, self.defaults);
+        let reporter = report::Reporter::new(&self.name);
+        let topology = Topology::new(&self.name);
+        match build(&topology, &Args(matches)).and_then(|()| run(&topology, options, &reporter)) {
+            Ok(()) => ExitCode::SUCCESS,
+            Err(error) => {
+                reporter.failed(&error);
+                ExitCode::from(if error.kind() == ErrorKind::Usage { 2 } else { 1 })
+            }
+        }
+    }
+}
+
+fn run(topology: &Topology, options: Options, reporter: &report::Reporter) -> Result<()> {
+    // The first signal asks for a last commit. A second one ends the process, which is safe too.
+    let signalled = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register_conditional_default(signal, signalled.clone())?;
+        signal_hook::flag::register(signal, signalled.clone())?;
+    }
+    let mut signals = signal_hook::iterator::Signals::new([SIGINT, SIGTERM])?;
+
+    let job: Job = topology.start(options)?;
+    reporter.started(&job);
+    let handle = signals.handle();
+    let summary = std::thread::scope(|scope| {
+        scope.spawn(|| {
+            if signals.forever().next().is_some() && signalled.load(Ordering::SeqCst) {
+                reporter.stopping();
+                job.stop();
+            }
+        });
+        let summary = reporter.watch(&job);
+        handle.close();
+        summary
+    })?;
+    reporter.finished(&summary);
+    Ok(())
+}
+
+impl Args {
+    /// An argument or option as a path.
+    pub fn path(&self, name: &str) -> Result<PathBuf> {
+        match self.0.try_get_one::<OsString>(name) {
+            Ok(Some(value)) if !value.is_empty() => Ok(value.into()),
+            Ok(_) => Err(Error::usage(format!("{name} is empty; give a path"))),
+            Err(_) => Err(undeclared(name)),
+        }
+    }
+
+    /// An argument or option, parsed.
+    pub fn get<T: FromStr<Err: Display>>(&self, name: &str) -> Result<T> {
+        let value =
+            self.0.try_get_one::<OsString>(name).ok().flatten().ok_or_else(|| undeclared(name))?;
+        // The value stays out of the message, since it may hold a password.
+        let text = value.to_str().ok_or_else(|| Error::usage(format!("{name} is not UTF-8")))?;
+        text.parse().map_err(|error| Error::usage(format!("{name}: {error}; see --help")))
+    }
+}
+
+fn undeclared(name: &str) -> Error {
+    Error::usage(format!("the job reads the argument {name:?}, but its App does not declare it"))
+}

@@ -1,0 +1,120 @@
+//! All that a command says on standard error: logs, progress and the closing summary.
+
+use crate::error::{Error, Result};
+use crate::runtime::{Job, Summary};
+use indicatif::{HumanCount, ProgressBar, ProgressDrawTarget, ProgressStyle};
+use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
+
+const REDRAW: Duration = Duration::from_millis(250);
+
+pub(super) struct Reporter {
+    job: String,
+    bar: ProgressBar,
+}
+
+/// Standard error, written to without tearing the progress bar.
+struct AboveBar(ProgressBar);
+
+impl Write for AboveBar {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.suspend(|| io::stderr().write_all(bytes)).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn rate(summary: &Summary) -> HumanCount {
+    HumanCount((summary.records_read as f64 / summary.elapsed.as_secs_f64().max(1e-6)) as u64)
+}
+
+impl Reporter {
+    pub fn new(job: &str) -> Self {
+        let bar = ProgressBar::with_draw_target(Some(1), ProgressDrawTarget::stderr());
+        if let Ok(style) = ProgressStyle::with_template("{bar:24} {percent:>3}% {wide_msg}") {
+            bar.set_style(style);
+        }
+        let for_logs = bar.clone();
+        let logs = tracing_subscriber::fmt()
+            .with_writer(move || AboveBar(for_logs.clone()))
+            .with_target(false)
+            .log_internal_errors(false)
+            .finish();
+        // A job that has set up its own logging keeps it.
+        let _ = tracing::subscriber::set_global_default(logs);
+        Self { job: job.to_owned(), bar }
+    }
+
+    /// A closed standard error is no reason to stop a job.
+    fn say(&self, line: impl std::fmt::Display) {
+        let _ = AboveBar(self.bar.clone()).write_all(format!("{}: {line}\n", self.job).as_bytes());
+    }
+
+    pub fn started(&self, job: &Job) {
+        let (txid, state) =
+            (job.summary().resumed_txid, job.shared.options.state_folder(&self.job));
+        if txid > 0 {
+            self.say(format!("resuming after txid {txid}, from the state in {}", state.display()));
+        }
+    }
+
+    pub fn stopping(&self) {
+        self.say("stopping after a last commit; a second signal ends it now, with nothing lost");
+    }
+
+    /// Waits for the job to end, with a progress bar if there is a terminal to draw on.
+    pub fn watch(&self, job: &Job) -> Result<Summary> {
+        if !io::stderr().is_terminal() {
+            return job.wait();
+        }
+        let (mut most_backlog, mut drawn) = (1, None);
+        loop {
+            if let Some(outcome) = job.wait_timeout(REDRAW) {
+                self.bar.finish_and_clear();
+                return outcome;
+            }
+            let summary = job.summary();
+            if drawn.replace(summary.txid) == Some(summary.txid) {
+                continue;
+            }
+            most_backlog = summary.backlog.max(most_backlog);
+            self.bar.set_length(most_backlog);
+            self.bar.set_position(most_backlog - summary.backlog);
+            let read = format!("{} read, txid {}", HumanCount(summary.records_read), summary.txid);
+            self.bar.set_message(match summary.backlog {
+                0 => format!("{read}, caught up"),
+                _ => format!("{read}, {}/s", rate(&summary)),
+            });
+        }
+    }
+
+    pub fn finished(&self, summary: &Summary) {
+        let Summary { txid, resumed_txid, gaps, retries, .. } = *summary;
+        let ending = match (summary.stopped, txid == resumed_txid) {
+            (true, _) => "stopped",
+            (false, true) if txid > 0 => "nothing new",
+            (false, true) => "no input",
+            (false, false) => "done",
+        };
+        let mut line = format!(
+            "{ending}: {} records read, {} written; txid {txid}; {:.2} s, {} records/s",
+            HumanCount(summary.records_read),
+            HumanCount(summary.records_written),
+            summary.elapsed.as_secs_f64(),
+            rate(summary)
+        );
+        for (count, what) in [(retries, "retries"), (gaps, "gaps in the input")] {
+            if count > 0 {
+                line += &format!("; {what}: {count}");
+            }
+        }
+        self.say(line);
+    }
+
+    pub fn failed(&self, error: &Error) {
+        self.bar.finish_and_clear();
+        self.say(format!("error: {error}"));
+    }
+}

@@ -1,0 +1,119 @@
+//! A file of frames, each holding one MessagePack head and any number of runs.
+
+use crate::codec::frame::{HEADER_BYTES, Header, MAGIC, Place, VERSION};
+use crate::codec::value;
+use crate::disk::{Disk, ReadFile, Writer};
+use crate::error::{Error, Result};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use std::io::{BufReader, Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+
+/// Below this size a frame is copied together, to save system calls.
+const SMALL_FRAME_BYTES: u64 = 64 << 10;
+
+pub(super) fn append(
+    file: &mut Writer,
+    salt: u64,
+    head: &impl Serialize,
+    runs: &[&[u8]],
+) -> Result<()> {
+    let head = value::encode(head)?;
+    let head_bytes = (head.len() as u64).to_le_bytes();
+    let parts = [&[&head_bytes[..], &head[..]], runs].concat();
+    let header = Header::new(&parts);
+    let together = if header.payload_bytes <= SMALL_FRAME_BYTES { parts.len() } else { 2 };
+    let mut start = header.encode(Place { salt, offset: file.len() }).to_vec();
+    parts[..together].iter().for_each(|part| start.extend_from_slice(part));
+    file.append(&start)?;
+    parts[together..].iter().try_for_each(|run| file.append(run))
+}
+
+pub(super) struct Frames {
+    file: BufReader<Box<dyn ReadFile>>,
+    path: PathBuf,
+    salt: u64,
+    len: u64,
+    /// Where the last sound frame ends.
+    offset: u64,
+    payload: Vec<u8>,
+}
+
+impl Frames {
+    pub fn open(disk: &Disk, path: &Path, salt: u64) -> Result<Self> {
+        let len = disk.len(path)?.ok_or_else(|| Error::damaged(path, "this file is missing"))?;
+        let file = BufReader::with_capacity(64 << 10, disk.read(path)?);
+        Ok(Self { file, path: path.to_owned(), salt, len, offset: 0, payload: Vec::new() })
+    }
+
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    pub fn damaged(&self, what: impl std::fmt::Display) -> Error {
+        Error::damaged(&self.path, what)
+    }
+
+    /// The next frame's head and runs, or `None` where the sound frames end.
+    pub fn next<H: DeserializeOwned>(&mut self) -> Result<Option<(H, &[u8])>> {
+        let Some(left) = (self.len - self.offset).checked_sub(HEADER_BYTES as u64) else {
+            return Ok(None);
+        };
+        let mut bytes = [0; HEADER_BYTES];
+        self.file.read_exact(&mut bytes).map_err(|e| Error::io("read", &self.path, &e))?;
+        let place = Place { salt: self.salt, offset: self.offset };
+        let Some(header) = Header::decode(&bytes, place) else { return Ok(None) };
+        if header.version > VERSION {
+            return Err(Error::state(format!(
+                "{}: written by a newer Leister, in format {} (this build reads up to \
+                 {VERSION}); upgrade, or use another --state folder",
+                self.path.display(),
+                header.version
+            )));
+        }
+        if header.payload_bytes > left {
+            return Ok(None);
+        }
+        self.payload.resize(header.payload_bytes as usize, 0);
+        self.file.read_exact(&mut self.payload).map_err(|e| Error::io("read", &self.path, &e))?;
+        if !header.matches(&self.payload) {
+            return Ok(None);
+        }
+        self.offset += HEADER_BYTES as u64 + header.payload_bytes;
+        let parts = self.payload.split_first_chunk().and_then(|(head_bytes, rest)| {
+            let (head, runs) = rest.split_at_checked(u64::from_le_bytes(*head_bytes) as usize)?;
+            Some((value::decode(head).ok()?, runs))
+        });
+        parts.map(Some).ok_or_else(|| self.damaged(format!("no entry at byte {}", place.offset)))
+    }
+
+    /// After the last frame of a finished file: there must be nothing more.
+    pub fn expect_end(&self) -> Result<()> {
+        if self.offset == self.len { Ok(()) } else { Err(self.bad_frame()) }
+    }
+
+    /// After the last frame of a file that was being written. Every frame is synced before the
+    /// next is begun, so a crash tears the last one only: a later frame proves damage.
+    pub fn expect_torn_end(&mut self) -> Result<()> {
+        let mut rest = Vec::new();
+        (self.file.seek(SeekFrom::Start(self.offset)))
+            .and_then(|_| self.file.read_to_end(&mut rest))
+            .map_err(|e| Error::io("read", &self.path, &e))?;
+        let is_frame = |at: usize| {
+            let place = Place { salt: self.salt, offset: self.offset + at as u64 };
+            at > 0 && Header::decode(&rest[at..], place).is_some()
+        };
+        if memchr::memmem::find_iter(&rest, &MAGIC).any(is_frame) {
+            Err(self.bad_frame())
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn bad_frame(&self) -> Error {
+        self.damaged(format!(
+            "the frame at byte {} is cut short or fails its checksum",
+            self.offset
+        ))
+    }
+}

@@ -1,0 +1,124 @@
+//! The state folder: its lock, its manifest and the names of its files.
+
+use super::file::{self, Frames};
+use crate::codec::key::KEY_GROUPS;
+use crate::disk::{Disk, Lock};
+use crate::error::{Error, Result};
+use serde::{Deserialize, Serialize};
+use std::path::{Path, PathBuf};
+
+const MANIFEST: &str = "manifest";
+const LOCK: &str = "lock";
+
+/// Whose state this is, and the least that its changelog must hold.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Manifest {
+    pub job: String,
+    /// Drawn when the state is created. It ties every other file, and outside states, to this one.
+    pub id: u64,
+    pub key_groups: u16,
+    /// 0 until the first segment exists: whatever else is in the folder is then left over.
+    pub segment: u64,
+    pub segment_bytes: u64,
+}
+
+impl Manifest {
+    pub fn new(job: &str) -> Self {
+        let (job, id) =
+            (job.to_owned(), std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ()));
+        Self { job, id, key_groups: KEY_GROUPS, segment: 0, segment_bytes: 0 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Kind {
+    Segment,
+    Snapshot,
+}
+
+impl Kind {
+    fn extension(self) -> &'static str {
+        match self {
+            Self::Segment => "log",
+            Self::Snapshot => "snapshot",
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Folder {
+    pub disk: Disk,
+    pub root: PathBuf,
+}
+
+impl Folder {
+    /// Creates the folder if need be, and keeps other processes out of it.
+    pub fn lock(&self) -> Result<Lock> {
+        let (names, root) = (self.disk.list(&self.root)?, self.root.display());
+        let is_foreign = |name: &&String| !name.starts_with('.') && *name != "lost+found";
+        if !names.iter().any(|name| name == MANIFEST || name == LOCK)
+            && let Some(name) = names.iter().find(is_foreign)
+        {
+            return Err(Error::usage(format!(
+                "{root}: not a state folder, and not empty (it holds {name:?}); pass a new or \
+                 empty folder to --state"
+            )));
+        }
+        self.disk.create_dir(&self.root)?;
+        self.disk.lock(&self.root.join(LOCK))?.ok_or_else(|| {
+            Error::state(format!(
+                "{root}: another process is running on this state; stop it first, or use \
+                 another --state folder"
+            ))
+        })
+    }
+
+    /// `Ok(Err(_))` is a damaged manifest, which `--fresh` may discard.
+    pub fn read_manifest(&self) -> Result<Result<Option<Manifest>>> {
+        let path = self.root.join(MANIFEST);
+        if self.disk.len(&path)?.is_none() && self.numbers(Kind::Segment)?.is_empty() {
+            return Ok(Ok(None));
+        }
+        let mut frames = match Frames::open(&self.disk, &path, 0) {
+            Ok(frames) => frames,
+            Err(missing) => return Ok(Err(missing)),
+        };
+        let manifest = frames.next()?.map(|(manifest, _)| Some(manifest));
+        Ok(manifest.ok_or_else(|| frames.bad_frame()))
+    }
+
+    pub fn write_manifest(&self, manifest: &Manifest) -> Result<()> {
+        self.disk.replace(&self.root.join(MANIFEST), |out| file::append(out, 0, manifest, &[]))
+    }
+
+    pub fn changelog(&self) -> PathBuf {
+        self.root.join("changelog")
+    }
+
+    pub fn path(&self, kind: Kind, number: u64) -> PathBuf {
+        self.changelog().join(format!("{number:012}.{}", kind.extension()))
+    }
+
+    /// The numbers of the files of one kind, in order.
+    pub fn numbers(&self, kind: Kind) -> Result<Vec<u64>> {
+        let number = |name: &String| {
+            name.strip_suffix(kind.extension())?.strip_suffix('.')?.parse::<u64>().ok()
+        };
+        Ok(self.disk.list(&self.changelog())?.iter().filter_map(number).collect())
+    }
+
+    pub fn frames(&self, id: u64, kind: Kind, number: u64) -> Result<Frames> {
+        Frames::open(&self.disk, &self.path(kind, number), salt(id, kind, number))
+    }
+
+    /// Removes every file of the changelog that `keep` does not want.
+    pub fn remove_unless(&self, keep: impl Fn(&Path) -> bool) -> Result<()> {
+        let dir = self.changelog();
+        let paths = self.disk.list(&dir)?.into_iter().map(|name| dir.join(name));
+        paths.filter(|path| !keep(path)).try_for_each(|path| self.disk.remove(&path))
+    }
+}
+
+pub(super) fn salt(id: u64, kind: Kind, number: u64) -> u64 {
+    id ^ (number << 1 | u64::from(kind == Kind::Snapshot))
+}

@@ -1,0 +1,198 @@
+//! The entries of the changelog, and the ledger that they add up to: all that a job must remember
+//! apart from the rows of its states.
+
+use crate::codec::value::Blob;
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
+
+pub(crate) type StateId = u16;
+
+/// One spout's position in each of its partitions.
+pub(crate) type Positions = BTreeMap<String, Blob>;
+/// The positions that moved. `None` forgets a partition.
+pub(crate) type Moves = BTreeMap<String, Option<Blob>>;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Entry {
+    /// Starts a segment, so that the segments before it can be removed.
+    Opening(Box<Ledger>),
+    /// The job has started with other spouts, states or sinks.
+    Catalog(Catalog),
+    /// An attempt is about to start, in a job whose steps can tell one batch from another.
+    Intent { txid: u64, intent: Intent },
+    /// The next transaction is about to write outside, so its input can never change again.
+    Bind { txid: u64 },
+    /// Input that could not be read is to be planned anew, from this txid on, unless it is bound.
+    Release { txid: u64 },
+    /// An attempt is about to write these keys of an opaque outside state.
+    Touch { txid: u64, state: String, keys: Vec<Blob> },
+    /// The commit point of a transaction. Its runs follow in the same frame.
+    Commit(CommitRecord),
+    /// Sinks have closed output between two transactions.
+    Sinks(BTreeMap<String, Blob>),
+    /// A snapshot is complete and replaces the segments before it.
+    Snapshot(SnapshotInfo),
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct CommitRecord {
+    pub txid: u64,
+    /// Which run of the job wrote it, counting those that committed something.
+    pub epoch: u64,
+    pub clock_ms: u64,
+    pub moves: BTreeMap<String, Moves>,
+    /// The sinks' positions that changed.
+    pub sinks: BTreeMap<String, Blob>,
+    pub runs: Vec<RunInfo>,
+    /// By how many bytes the live rows grew, which tells when a snapshot pays.
+    pub growth: i64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct RunInfo {
+    pub state: StateId,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Intent {
+    pub attempt: u32,
+    pub clock_ms: u64,
+    /// The input of each transactional spout.
+    pub inputs: BTreeMap<String, StoredInput>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct StoredInput {
+    pub splits: Blob,
+    pub moves: Moves,
+}
+
+/// The named things of a job.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Catalog {
+    pub items: BTreeMap<String, Item>,
+    /// Ids are never reused, so the rows of a dropped state cannot come back.
+    pub last_state_id: StateId,
+    /// How many states have been dropped. A store made before the last drop is rebuilt.
+    pub drops: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Item {
+    Spout { location: String },
+    Sink { location: String },
+    Export { location: String },
+    State { id: StateId },
+    OutsideState { first_txid: u64 },
+}
+
+impl Catalog {
+    pub fn states(&self) -> impl Iterator<Item = (&str, StateId)> {
+        self.items.iter().filter_map(|(name, item)| match item {
+            Item::State { id } => Some((name.as_str(), *id)),
+            _ => None,
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SnapshotInfo {
+    /// It holds every row as of the opening of this segment.
+    pub segment: u64,
+    pub txid: u64,
+    pub bytes: u64,
+    /// The ledger's `growth` at `txid`.
+    pub growth: i64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Ledger {
+    pub txid: u64,
+    pub epoch: u64,
+    pub clock_ms: u64,
+    pub catalog: Catalog,
+    pub positions: BTreeMap<String, Positions>,
+    pub sinks: BTreeMap<String, Blob>,
+    pub intents: BTreeMap<u64, Intent>,
+    /// Whether an attempt at the next transaction may have written outside.
+    pub bound: bool,
+    /// By state, the opaque keys that attempts at the next transaction may have written.
+    pub touched: BTreeMap<String, BTreeSet<Blob>>,
+    pub growth: i64,
+    pub snapshot: Option<SnapshotInfo>,
+}
+
+pub(crate) fn apply_moves(positions: &mut Positions, moves: &Moves) {
+    for (partition, position) in moves {
+        match position {
+            Some(position) => positions.insert(partition.clone(), position.clone()),
+            None => positions.remove(partition),
+        };
+    }
+}
+
+impl Ledger {
+    /// Takes in the next entry, or says why it cannot follow those before it.
+    pub fn apply(&mut self, entry: Entry) -> Result<(), String> {
+        match entry {
+            Entry::Opening(ledger) => *self = *ledger,
+            Entry::Catalog(catalog) => {
+                self.positions.retain(|name, _| catalog.items.contains_key(name));
+                self.sinks.retain(|name, _| catalog.items.contains_key(name));
+                self.touched.retain(|name, _| catalog.items.contains_key(name));
+                for intent in self.intents.values_mut() {
+                    intent.inputs.retain(|name, _| catalog.items.contains_key(name));
+                }
+                self.catalog = catalog;
+            }
+            Entry::Intent { txid, intent } => {
+                if txid <= self.txid {
+                    return Err(format!("an intent for txid {txid} follows txid {}", self.txid));
+                }
+                self.intents.insert(txid, intent);
+            }
+            Entry::Bind { txid } => {
+                self.expect_next(txid)?;
+                self.bound = true;
+            }
+            Entry::Release { txid } => {
+                let first = txid.max(self.txid + 1 + u64::from(self.bound));
+                self.intents.range_mut(first..).for_each(|(_, intent)| intent.inputs.clear());
+            }
+            Entry::Touch { txid, state, keys } => {
+                self.expect_next(txid)?;
+                self.touched.entry(state).or_default().extend(keys);
+            }
+            Entry::Commit(record) => {
+                self.expect_next(record.txid)?;
+                (self.txid, self.epoch, self.clock_ms) =
+                    (record.txid, record.epoch, record.clock_ms);
+                for (spout, moves) in record.moves {
+                    apply_moves(self.positions.entry(spout).or_default(), &moves);
+                }
+                self.sinks.extend(record.sinks);
+                self.growth += record.growth;
+                self.intents.remove(&record.txid);
+                self.touched.clear();
+                self.bound = false;
+            }
+            Entry::Sinks(sinks) => self.sinks.extend(sinks),
+            Entry::Snapshot(snapshot) => self.snapshot = Some(snapshot),
+        }
+        Ok(())
+    }
+
+    fn expect_next(&self, txid: u64) -> Result<(), String> {
+        match txid == self.txid + 1 {
+            true => Ok(()),
+            false => Err(format!("txid {txid} follows txid {}", self.txid)),
+        }
+    }
+
+    /// About how many bytes a snapshot would take now.
+    pub fn live_bytes(&self) -> u64 {
+        let (bytes, growth) = self.snapshot.map_or((0, 0), |taken| (taken.bytes, taken.growth));
+        bytes.saturating_add_signed(self.growth - growth)
+    }
+}

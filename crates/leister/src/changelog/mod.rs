@@ -1,0 +1,171 @@
+//! The changelog: the one durable record of a job. Everything else can be rebuilt from it.
+//!
+//! It is a snapshot and the segments after it. A transaction is one frame in a segment, holding its
+//! commit record and its runs, and has happened once that frame is synced.
+
+pub(crate) mod cursor;
+mod file;
+mod folder;
+pub(crate) mod ledger;
+mod recover;
+pub(crate) mod run;
+mod snapshot;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use recover::Recovered;
+pub(crate) use snapshot::PendingSnapshot;
+
+use crate::disk::{Lock, Writer};
+use crate::error::{Error, Result};
+use folder::{Folder, Kind, Manifest, salt};
+use ledger::{Entry, Ledger, SnapshotInfo};
+use recover::first_segment;
+
+/// A start reads the last segment whole, so a new one is begun at this size.
+const SEGMENT_BYTES: u64 = 64 << 20;
+
+/// The changelog's one writer.
+pub(crate) struct Changelog {
+    folder: Folder,
+    manifest: Manifest,
+    ledger: Ledger,
+    segment: u64,
+    /// The size of the snapshot and the finished segments.
+    older_bytes: u64,
+    /// After a failed write nobody knows what is on the disk, so that error is final.
+    writer: Result<Writer>,
+    lock: Option<Lock>,
+}
+
+impl Changelog {
+    /// Creates the changelog or cuts off its torn end, and makes what was read durable.
+    pub fn start(recovered: Recovered) -> Result<Self> {
+        let Recovered { folder, lock, mut manifest, ledger, end: (mut number, keep) } = recovered;
+        let segment = if number == 0 {
+            folder.write_manifest(&manifest)?;
+            folder.disk.create_dir(&folder.changelog())?;
+            folder.remove_unless(|_| false)?;
+            number = 1;
+            begin_segment(&folder, &mut manifest, number, &ledger)?
+        } else {
+            // A killed process may have left its last commit in the page cache only.
+            let mut segment = folder.disk.write(&folder.path(Kind::Segment, number), keep)?;
+            segment.sync()?;
+            folder.disk.sync_dir(&folder.changelog())?;
+            folder.disk.sync_dir(&folder.root)?;
+            segment
+        };
+        let (writer, lock) = (Ok(segment), Some(lock));
+        let mut this =
+            Self { folder, manifest, ledger, segment: number, older_bytes: 0, writer, lock };
+        this.remove_unneeded()?;
+        Ok(this)
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.older_bytes + self.writer.as_ref().map_or(0, Writer::len)
+    }
+
+    /// Returns once `entry` is durable.
+    pub fn append(&mut self, entry: Entry, runs: &[&[u8]]) -> Result<()> {
+        if self.writer()?.len() >= SEGMENT_BYTES {
+            self.roll()?;
+        }
+        self.or_stop(|this| {
+            // Applied first, so that an entry which makes no sense is never written.
+            if let Err(what) = this.ledger.apply(entry.clone()) {
+                return Err(Error::failed(format!("a bug in Leister: {what}")));
+            }
+            let salt = salt(this.manifest.id, Kind::Segment, this.segment);
+            let writer = this.writer()?;
+            file::append(writer, salt, &entry, runs)?;
+            writer.sync()
+        })
+    }
+
+    /// Begins a new segment, so that a start can skip all before it.
+    pub fn roll(&mut self) -> Result<()> {
+        self.or_stop(|this| {
+            this.older_bytes += this.writer()?.len();
+            this.segment += 1;
+            *this.writer()? =
+                begin_segment(&this.folder, &mut this.manifest, this.segment, &this.ledger)?;
+            Ok(())
+        })
+    }
+
+    /// Begins a new segment, and makes room for a snapshot of the last commit before it.
+    pub fn begin_snapshot(&mut self) -> Result<PendingSnapshot> {
+        self.roll()?;
+        let Ledger { txid, growth, .. } = self.ledger;
+        let info = SnapshotInfo { segment: self.segment, txid, bytes: 0, growth };
+        Ok(PendingSnapshot { folder: self.folder.clone(), id: self.manifest.id, info })
+    }
+
+    pub fn finish_snapshot(&mut self, info: SnapshotInfo) -> Result<()> {
+        self.append(Entry::Snapshot(info), &[])?;
+        self.remove_unneeded()
+    }
+
+    /// Notes where the changelog ends, so that losing its last frames is not taken for a crash.
+    pub fn seal(&mut self) -> Result<()> {
+        let segment_bytes = self.writer()?.len();
+        let sealed = Manifest { segment: self.segment, segment_bytes, ..self.manifest.clone() };
+        if sealed != self.manifest {
+            self.folder.write_manifest(&sealed)?;
+            self.manifest = sealed;
+        }
+        Ok(())
+    }
+
+    /// Gives up the lock. A thread that is still running can write nothing from here on.
+    pub fn close(&mut self) {
+        self.writer = Err(Error::failed("the job has ended"));
+        self.lock = None;
+    }
+
+    fn writer(&mut self) -> Result<&mut Writer> {
+        self.writer.as_mut().map_err(|error| error.clone())
+    }
+
+    fn or_stop(&mut self, write: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        self.writer()?;
+        write(self).inspect_err(|error| self.writer = Err(error.clone()))
+    }
+
+    fn remove_unneeded(&mut self) -> Result<()> {
+        let (folder, first) = (&self.folder, first_segment(&self.ledger));
+        let mut older: Vec<_> =
+            (first..self.segment).map(|n| folder.path(Kind::Segment, n)).collect();
+        older.extend(self.ledger.snapshot.map(|info| folder.path(Kind::Snapshot, info.segment)));
+        let current = folder.path(Kind::Segment, self.segment);
+        folder.remove_unless(|path| path == current || older.iter().any(|kept| kept == path))?;
+        self.older_bytes = 0;
+        for path in &older {
+            self.older_bytes += folder.disk.len(path)?.unwrap_or(0);
+        }
+        Ok(())
+    }
+}
+
+fn begin_segment(
+    folder: &Folder,
+    manifest: &mut Manifest,
+    number: u64,
+    ledger: &Ledger,
+) -> Result<Writer> {
+    let (path, salt) =
+        (folder.path(Kind::Segment, number), salt(manifest.id, Kind::Segment, number));
+    let opening = Entry::Opening(Box::new(ledger.clone()));
+    let bytes = folder
+        .disk
+        .replace(&path, |out| file::append(out, salt, &opening, &[]).map(|()| out.len()))?;
+    (manifest.segment, manifest.segment_bytes) = (number, bytes);
+    folder.write_manifest(manifest)?;
+    folder.disk.write(&path, bytes)
+}

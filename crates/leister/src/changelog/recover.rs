@@ -1,0 +1,149 @@
+//! Reading a state folder. Nothing here writes, so a job can still be refused afterwards.
+
+use super::folder::{Folder, Kind, Manifest};
+use super::ledger::{Entry, Ledger, StateId};
+use super::run::Run;
+use super::snapshot;
+use crate::disk::{Disk, Lock};
+use crate::error::{Error, Result};
+use std::path::Path;
+
+/// A locked state folder and what its changelog says.
+pub(crate) struct Recovered {
+    pub(super) folder: Folder,
+    pub(super) lock: Lock,
+    /// As on disk, unless the state is new.
+    pub(super) manifest: Manifest,
+    pub(super) ledger: Ledger,
+    /// The last segment, and where its sound frames end.
+    pub(super) end: (u64, u64),
+}
+
+impl Recovered {
+    /// With `fresh`, the folder is read as empty, and emptied once the changelog is started.
+    pub fn open(disk: Disk, root: &Path, job: &str, fresh: bool) -> Result<Self> {
+        let folder = Folder { disk, root: root.to_owned() };
+        let lock = folder.lock()?;
+        let found = match folder.read_manifest()? {
+            Err(_) if fresh => None,
+            found => found?,
+        };
+        if let Some(other) = found.as_ref().filter(|manifest| manifest.job != job) {
+            return Err(Error::usage(format!(
+                "{}: this is the state of the job {:?}, not of {job:?}; use another --state folder",
+                root.display(),
+                other.job
+            )));
+        }
+        let manifest = found.filter(|manifest| !fresh && manifest.segment > 0);
+        let manifest = manifest.unwrap_or_else(|| Manifest::new(job));
+        let mut this = Self { folder, lock, manifest, ledger: Ledger::default(), end: (0, 0) };
+        if this.manifest.segment > 0 {
+            this.read_last_segment()?;
+            this.check_files()?;
+        }
+        Ok(this)
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    pub fn id(&self) -> u64 {
+        self.manifest.id
+    }
+
+    fn read_last_segment(&mut self) -> Result<()> {
+        let Manifest { id, segment, segment_bytes, .. } = self.manifest;
+        let last = self.folder.numbers(Kind::Segment)?.pop().unwrap_or(0).max(segment);
+        let mut frames = self.folder.frames(id, Kind::Segment, last)?;
+        while let Some((entry, _)) = frames.next()? {
+            self.ledger.apply(entry).map_err(|what| frames.damaged(what))?;
+        }
+        if frames.offset() == 0 || (last == segment && frames.offset() < segment_bytes) {
+            return Err(frames.bad_frame());
+        }
+        frames.expect_torn_end()?;
+        self.end = (last, frames.offset());
+        Ok(())
+    }
+
+    /// A start may not need the older files, but it should not hide that one is gone.
+    fn check_files(&self) -> Result<()> {
+        if let Some(info) = self.ledger.snapshot {
+            let path = self.folder.path(Kind::Snapshot, info.segment);
+            if self.folder.disk.len(&path)? != Some(info.bytes) {
+                return Err(Error::damaged(&path, "this file is missing or has the wrong size"));
+            }
+        }
+        let present = self.folder.numbers(Kind::Segment)?;
+        match (first_segment(&self.ledger)..self.end.0).find(|number| !present.contains(number)) {
+            Some(gone) => {
+                Err(Error::damaged(&self.folder.path(Kind::Segment, gone), "this file is missing"))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Visits, oldest first, the runs committed after the txid `after`, which must not be before
+    /// the snapshot's. With `None` it visits everything, the snapshot first.
+    pub fn replay(
+        &self,
+        after: Option<u64>,
+        mut visit: impl FnMut(StateId, Run) -> Result<()>,
+    ) -> Result<()> {
+        let (id, mut txid) = (self.id(), self.ledger.snapshot.map_or(0, |info| info.txid));
+        let mut first = first_segment(&self.ledger);
+        match (after, self.ledger.snapshot) {
+            (None, Some(info)) => snapshot::read(&self.folder, id, info, &mut visit)?,
+            (None, None) => {}
+            (Some(after), _) => {
+                for number in (first..=self.end.0).rev() {
+                    (first, txid) = (number, self.opening_txid(number)?);
+                    if txid <= after {
+                        break;
+                    }
+                }
+            }
+        }
+        for number in first..=self.end.0 {
+            let mut frames = self.folder.frames(id, Kind::Segment, number)?;
+            let path = self.folder.path(Kind::Segment, number);
+            while let Some((entry, mut runs)) = frames.next()? {
+                match entry {
+                    Entry::Opening(ledger) if ledger.txid != txid => {
+                        let what = format!("the segment before it ends at txid {txid}, too early");
+                        return Err(Error::damaged(&path, what));
+                    }
+                    Entry::Commit(record) => {
+                        txid = record.txid;
+                        for info in record.runs.iter().filter(|_| Some(txid) > after) {
+                            let run = runs.split_off(..info.bytes as usize);
+                            let run =
+                                run.ok_or_else(|| Error::damaged(&path, "a run is missing"))?;
+                            visit(info.state, Run::from_bytes(run.to_vec()))?;
+                        }
+                    }
+                    _ => {}
+                }
+            }
+            if number < self.end.0 {
+                frames.expect_end()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn opening_txid(&self, segment: u64) -> Result<u64> {
+        let mut frames = self.folder.frames(self.id(), Kind::Segment, segment)?;
+        match frames.next()? {
+            Some((Entry::Opening(ledger), _)) => Ok(ledger.txid),
+            _ => Err(frames.bad_frame()),
+        }
+    }
+}
+
+/// The oldest segment that a restore needs.
+pub(super) fn first_segment(ledger: &Ledger) -> u64 {
+    ledger.snapshot.map_or(1, |info| info.segment)
+}

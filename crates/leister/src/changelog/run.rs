@@ -1,0 +1,172 @@
+//! Runs: rows in key order. A state's changes in a transaction are one run for each worker, and the
+//! same bytes serve in the changelog, in snapshots and for reading in memory.
+
+use super::cursor::{Cursor, Row, sort_prefix};
+use crate::error::Result;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+/// A search finds the nearest of these fences by bisection and reads on from there.
+const ROWS_PER_FENCE: usize = 16;
+
+#[derive(Debug, Default)]
+pub(crate) struct Run {
+    /// For each row: the key's length, the value's length plus one (0 for a deletion), both as
+    /// LEB128, then the key and the value.
+    bytes: Vec<u8>,
+    /// Built by the first search, since most runs never see one.
+    fences: OnceLock<Vec<Fence>>,
+}
+
+#[derive(Debug)]
+struct Fence {
+    prefix: u64,
+    offset: usize,
+}
+
+/// Where a row lies in a run's bytes.
+#[derive(Clone, Default)]
+struct Span {
+    key: Range<usize>,
+    /// The value starts where the key ends.
+    end: usize,
+    deleted: bool,
+}
+
+#[inline]
+fn write_length(mut length: usize, out: &mut Vec<u8>) {
+    while length >= 0x80 {
+        out.push(length as u8 | 0x80);
+        length >>= 7;
+    }
+    out.push(length as u8);
+}
+
+#[inline]
+fn read_length(bytes: &[u8], at: &mut usize) -> Option<usize> {
+    let mut length = 0;
+    for shift in [0, 7, 14, 21, 28] {
+        let byte = *bytes.get(*at)?;
+        *at += 1;
+        length |= usize::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            return Some(length);
+        }
+    }
+    None
+}
+
+impl Run {
+    pub fn from_bytes(bytes: Vec<u8>) -> Self {
+        Self { bytes, fences: OnceLock::new() }
+    }
+
+    /// Copies what is left of `rows`.
+    pub fn collect(rows: &mut dyn Cursor, keep_deletions: bool) -> Result<Self> {
+        let mut run = Self::default();
+        while let Some(row) = rows.row() {
+            if keep_deletions || row.value.is_some() {
+                run.push(row);
+            }
+            rows.advance()?;
+        }
+        run.bytes.shrink_to_fit();
+        Ok(run)
+    }
+
+    /// Appends a row whose key is greater than all before it.
+    #[inline]
+    pub fn push(&mut self, row: Row) {
+        write_length(row.key.len(), &mut self.bytes);
+        write_length(row.value.map_or(0, |value| value.len() + 1), &mut self.bytes);
+        self.bytes.extend_from_slice(row.key);
+        self.bytes.extend_from_slice(row.value.unwrap_or_default());
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    #[inline]
+    fn span_at(&self, mut at: usize) -> Option<Span> {
+        let key_bytes = read_length(&self.bytes, &mut at)?;
+        let value_bytes = read_length(&self.bytes, &mut at)?;
+        let end = at + key_bytes + value_bytes.saturating_sub(1);
+        (end <= self.bytes.len()).then_some(Span {
+            key: at..at + key_bytes,
+            end,
+            deleted: value_bytes == 0,
+        })
+    }
+
+    #[inline]
+    fn row(&self, span: &Span) -> Row<'_> {
+        let value = (!span.deleted).then(|| &self.bytes[span.key.end..span.end]);
+        Row { key: &self.bytes[span.key.clone()], value }
+    }
+
+    fn build_fences(&self) -> Vec<Fence> {
+        let (mut fences, mut offset, mut rows) = (Vec::new(), 0, 0);
+        while let Some(span) = self.span_at(offset) {
+            if rows % ROWS_PER_FENCE == 0 {
+                fences.push(Fence { prefix: sort_prefix(self.row(&span).key), offset });
+            }
+            (offset, rows) = (span.end, rows + 1);
+        }
+        fences
+    }
+
+    /// The offset of the first row whose key is not less than `key`.
+    fn seek(&self, key: &[u8]) -> usize {
+        if key.is_empty() {
+            return 0;
+        }
+        let (fences, prefix) = (self.fences.get_or_init(|| self.build_fences()), sort_prefix(key));
+        let is_before = |span: &Span| self.row(span).key < key;
+        let passed = fences.partition_point(|fence| match fence.prefix == prefix {
+            true => self.span_at(fence.offset).is_some_and(|span| is_before(&span)),
+            false => fence.prefix < prefix,
+        });
+        let mut offset = passed.checked_sub(1).map_or(0, |last| fences[last].offset);
+        while let Some(span) = self.span_at(offset).filter(is_before) {
+            offset = span.end;
+        }
+        offset
+    }
+
+    pub fn get(&self, key: &[u8]) -> Option<Row<'_>> {
+        self.span_at(self.seek(key)).map(|span| self.row(&span)).filter(|row| row.key == key)
+    }
+
+    /// The rows from `from` up to but not including `to`.
+    pub fn range(self: &Arc<Self>, from: &[u8], to: Option<&[u8]>) -> Box<dyn Cursor> {
+        let end = to.map_or(self.bytes.len(), |to| self.seek(to));
+        let mut cursor = RunCursor { run: Arc::clone(self), span: None, end };
+        cursor.move_to(self.seek(from));
+        Box::new(cursor)
+    }
+}
+
+struct RunCursor {
+    run: Arc<Run>,
+    span: Option<Span>,
+    end: usize,
+}
+
+impl RunCursor {
+    #[inline]
+    fn move_to(&mut self, offset: usize) {
+        self.span = if offset < self.end { self.run.span_at(offset) } else { None };
+    }
+}
+
+impl Cursor for RunCursor {
+    fn row(&self) -> Option<Row<'_>> {
+        self.span.as_ref().map(|span| self.run.row(span))
+    }
+
+    fn advance(&mut self) -> Result<()> {
+        self.move_to(self.span.as_ref().map_or(self.end, |span| span.end));
+        Ok(())
+    }
+}

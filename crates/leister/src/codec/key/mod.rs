@@ -1,0 +1,136 @@
+//! Keys as bytes that sort as the keys do, are prefix-free, and describe themselves.
+//!
+//! Every item starts with a tag. Integers of all widths share one form, so a key type can widen.
+
+mod read;
+#[cfg(test)]
+mod tests;
+mod write;
+
+use crate::error::{Error, Result};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use std::fmt::{self, Display};
+
+/// The longest encoded key, with its namespace and map key.
+pub(crate) const MAX_KEY_BYTES: usize = 32 << 10;
+/// How many key groups a new state folder gets, which is also the most workers that can hold state.
+pub(crate) const KEY_GROUPS: u16 = 256;
+/// A row's key starts with its key group, big-endian.
+pub(crate) const GROUP_BYTES: usize = 2;
+const MAX_DEPTH: usize = 64;
+
+mod tag {
+    /// Ends a sequence, a string or bytes.
+    pub const END: u8 = 0x00;
+    pub const NULL: u8 = 0x01;
+    /// Written only where `Some(x)` could otherwise be taken for `None`.
+    pub const SOME: u8 = 0x02;
+    pub const FALSE: u8 = 0x03;
+    pub const TRUE: u8 = 0x04;
+    /// `ZERO + n` starts a positive integer of n bytes, and `ZERO - n` a negative one.
+    pub const ZERO: u8 = 0x20;
+    pub const FLOAT: u8 = 0x40;
+    pub const STRING: u8 = 0x41;
+    pub const BYTES: u8 = 0x42;
+    pub const SEQUENCE: u8 = 0x43;
+    /// An enum's variant with data: its name, then the data.
+    pub const VARIANT: u8 = 0x44;
+}
+
+/// Inside a string or bytes, 0 is written as `[ESCAPE, 1]` and 1 as `[ESCAPE, 2]`.
+const ESCAPE: u8 = 1;
+
+/// Appends `key` to `out`.
+#[inline]
+pub(crate) fn write<K: Serialize + ?Sized>(key: &K, out: &mut Vec<u8>) -> Result<()> {
+    let start = out.len();
+    match key.serialize(&mut write::Writer { out, depth: 0 }) {
+        Ok(()) if out.len() - start <= MAX_KEY_BYTES => Ok(()),
+        Ok(()) => Err(too_long(&out[start..])),
+        Err(problem) => Err(Error::usage(format!("cannot be used as a key: {problem}"))),
+    }
+}
+
+#[cold]
+pub(crate) fn too_long(key: &[u8]) -> Error {
+    let start = String::from_utf8_lossy(&key[1..40]);
+    Error::input(format!(
+        "a key of {} bytes, starting {start:?}, is over the limit of {} KiB; filter such keys \
+         out, or shorten or hash them",
+        key.len(),
+        MAX_KEY_BYTES >> 10
+    ))
+}
+
+/// Replaces `out` with the start of the row for `key`: its key group, then the key.
+#[inline]
+pub(crate) fn write_row<K: Serialize + ?Sized>(key: &K, out: &mut Vec<u8>) -> Result<u16> {
+    out.clear();
+    out.extend_from_slice(&[0; GROUP_BYTES]);
+    write(key, out)?;
+    let group = group_of(&out[GROUP_BYTES..]);
+    out[..GROUP_BYTES].copy_from_slice(&group.to_be_bytes());
+    Ok(group)
+}
+
+/// The key group of an encoded key: XXH3-64 with seed 0, modulo the number of groups.
+#[inline]
+pub(crate) fn group_of(key: &[u8]) -> u16 {
+    (xxhash_rust::xxh3::xxh3_64(key) % u64::from(KEY_GROUPS)) as u16
+}
+
+/// Which of `partitions` owns a key group. Each owns one unbroken range of groups.
+#[inline]
+pub(crate) fn owner_of(group: u16, partitions: usize) -> usize {
+    usize::from(group) * partitions / usize::from(KEY_GROUPS)
+}
+
+/// Takes one key off the front of `bytes`.
+pub(crate) fn read<K: DeserializeOwned>(bytes: &mut &[u8]) -> Result<K> {
+    let mut reader = read::Reader { rest: bytes, depth: 0 };
+    let key = K::deserialize(&mut reader).map_err(|problem| {
+        Error::usage(format!("a stored key does not fit the job's type: {problem}"))
+    })?;
+    *bytes = reader.rest;
+    Ok(key)
+}
+
+/// The key of a row.
+pub(crate) fn read_row<K: DeserializeOwned>(row: &[u8]) -> Result<K> {
+    read(&mut row.get(GROUP_BYTES..).unwrap_or_default())
+}
+
+#[derive(Debug)]
+struct Problem(Box<str>);
+
+impl Problem {
+    #[cold]
+    fn new(message: impl Display) -> Self {
+        Self(message.to_string().into())
+    }
+
+    fn too_deep() -> Self {
+        Self::new(format!("it is nested more than {MAX_DEPTH} deep"))
+    }
+}
+
+impl Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Problem {}
+
+impl serde::ser::Error for Problem {
+    fn custom<T: Display>(message: T) -> Self {
+        Self::new(message)
+    }
+}
+
+impl serde::de::Error for Problem {
+    fn custom<T: Display>(message: T) -> Self {
+        Self::new(message)
+    }
+}

@@ -1,0 +1,140 @@
+use super::*;
+use fastrand::Rng;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+
+fn encode(key: &impl Serialize) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    write(key, &mut bytes).unwrap();
+    bytes
+}
+
+/// Checks that keys come back, sort as their bytes do, and that none is a prefix of another.
+fn check<K: Serialize + DeserializeOwned + PartialOrd + Debug>(generate: impl Fn(&mut Rng) -> K) {
+    let rng = &mut Rng::with_seed(1);
+    for _ in 0..3000 {
+        let (a, b) = (generate(rng), generate(rng));
+        let (bytes_a, bytes_b) = (encode(&a), encode(&b));
+        let mut rest = &bytes_a[..];
+        assert_eq!(read::<K>(&mut rest).unwrap(), a);
+        assert!(rest.is_empty());
+        assert_eq!(bytes_a.partial_cmp(&bytes_b), a.partial_cmp(&b), "{a:?} and {b:?}");
+        assert!(a == b || !bytes_b.starts_with(&bytes_a), "{a:?} is a prefix of {b:?}");
+    }
+}
+
+fn integer(rng: &mut Rng) -> i64 {
+    rng.i64(..) >> rng.u32(..64)
+}
+
+fn text(rng: &mut Rng) -> String {
+    (0..rng.usize(..4)).map(|_| rng.choice(['\0', '\x01', '\x02', 'a', 'é']).unwrap()).collect()
+}
+
+#[test]
+fn integers_round_trip_in_order() {
+    check(integer);
+    check(|rng| rng.u64(..) >> rng.u32(..64));
+    check(|rng| rng.i128(..) >> rng.u32(..128));
+    check(|rng| rng.u128(..) >> rng.u32(..128));
+    check(|rng| rng.choice([i128::MIN, i64::MIN.into(), -256, -255, -1, 0, i128::MAX]).unwrap());
+    check(|rng| rng.choice([i64::MIN, -256, -255, -1, 0, 255, 256, i64::MAX]).unwrap());
+}
+
+#[test]
+fn floats_round_trip_in_order() {
+    check(|rng| integer(rng) as f64 / 7.0);
+    check(|rng| rng.choice([f64::NEG_INFINITY, -1.5, -0.0, 0.0, 1e-300, f64::INFINITY]).unwrap());
+}
+
+#[test]
+fn strings_and_bytes_round_trip_in_order() {
+    check(text);
+    check(|rng| serde_bytes::ByteBuf::from(text(rng).into_bytes()));
+}
+
+#[test]
+fn compound_keys_round_trip_in_order() {
+    #[derive(Serialize, Deserialize, PartialEq, PartialOrd, Debug)]
+    struct Visit {
+        site: String,
+        user: Option<i64>,
+        paid: bool,
+    }
+    check(|rng| Visit {
+        site: text(rng),
+        user: rng.bool().then(|| integer(rng)),
+        paid: rng.bool(),
+    });
+    check(|rng| (0..rng.usize(..3)).map(|_| (text(rng), rng.i8(-1..2))).collect::<Vec<_>>());
+    check(|rng| rng.choice([None, Some(None), Some(Some(None)), Some(Some(Some(())))]).unwrap());
+}
+
+#[derive(Serialize, Deserialize, PartialEq, PartialOrd, Debug, Clone)]
+enum Shape {
+    Dot,
+    Line(i64),
+    Pair(u8, u8),
+    Square { side: u32 },
+}
+
+#[test]
+fn enums_round_trip() {
+    let shapes = [Shape::Dot, Shape::Line(-3), Shape::Pair(1, 2), Shape::Square { side: 4 }];
+    check(|rng| rng.choice(&shapes).unwrap().clone());
+}
+
+#[test]
+fn any_key_reads_as_json() {
+    let key = ("a", -7, None::<u8>, [Shape::Dot, Shape::Line(2), Shape::Square { side: 4 }]);
+    let json: Value = read(&mut &encode(&key)[..]).unwrap();
+    assert_eq!(json, json!(["a", -7, null, ["Dot", {"Line": 2}, {"Square": [4]}]]));
+}
+
+#[test]
+fn an_integer_key_may_widen() {
+    assert_eq!(encode(&200u8), encode(&200i128));
+    assert_eq!(encode(&-200i16), encode(&-200i128));
+    assert_eq!(encode(&Some(5)), encode(&5));
+}
+
+#[test]
+fn stored_bytes_and_key_groups_are_pinned() {
+    assert_eq!(encode(&("a\0", 258, -2)), b"\x43\x41a\x01\x01\x00\x22\x01\x02\x1f\xfd\x00");
+    let group = |key: Value| group_of(&encode(&key));
+    let groups = [json!("the"), json!(""), json!(0), json!(1_700_000_000), json!(["a", 1])];
+    assert_eq!(groups.map(group), [0, 0, 0, 0, 0]);
+}
+
+#[test]
+fn every_worker_owns_one_range_of_groups() {
+    for workers in [1, 2, 3, 7, 256] {
+        let mut owners: Vec<_> = (0..KEY_GROUPS).map(|group| owner_of(group, workers)).collect();
+        owners.dedup();
+        assert_eq!(owners, (0..workers).collect::<Vec<_>>());
+    }
+}
+
+#[test]
+fn keys_that_could_collide_or_are_too_large_are_refused() {
+    let refusal = |result: Result<()>| result.unwrap_err().to_string();
+    let out = &mut Vec::new();
+    assert!(refusal(write(&BTreeMap::from([(1, 2)]), out)).contains("a map has no fixed order"));
+    assert!(refusal(write(&"x".repeat(MAX_KEY_BYTES), out)).contains("limit of 32 KiB"));
+    let deep = (0..100).fold(json!(1), |inner, _| json!([inner]));
+    assert!(refusal(write(&deep, out)).contains("nested more than 64 deep"));
+}
+
+#[test]
+fn damaged_bytes_are_an_error_and_never_a_panic() {
+    let rng = &mut Rng::with_seed(2);
+    let tags = [0, 1, 2, 0x10, 0x1f, 0x21, 0x30, 0x40, 0x41, 0x43, 0x44, 0xff];
+    let outcomes = (0..20_000).map(|_| {
+        let bytes: Vec<u8> = (0..rng.usize(..20)).map(|_| rng.choice(tags).unwrap()).collect();
+        read::<Value>(&mut &bytes[..]).is_err()
+    });
+    assert!(outcomes.filter(|&refused| refused).count() > 5000);
+    assert!(read::<Value>(&mut &[0x43; 100_000][..]).is_err());
+}

@@ -1,0 +1,201 @@
+//! The one error type, sorted by what the caller should do about it.
+
+use std::fmt::{self, Display};
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+
+/// A result whose error is [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, which decides what the job does next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The command or the job is wrong. The job stops with exit status 2.
+    Usage,
+    /// A record, or an input as a whole, cannot be processed. The job stops.
+    Input,
+    /// The batch is replayed, a limited number of times.
+    Retry,
+    /// Something outside the job is down. The batch is replayed until it is back.
+    Unavailable,
+    /// A file could not be read or written. The job stops.
+    Io,
+    /// State is damaged, locked, or in a newer format. The job stops.
+    State,
+    /// A step panicked or gave up, or a batch used up its attempts. The job stops.
+    Failed,
+    /// A test made the job [crash](crate::testing::Fault::Crash).
+    Crashed,
+}
+
+/// Why a batch or a job failed. The message names the thing, the place and the remedy.
+#[derive(Clone)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    has_step: bool,
+    /// The batch's input is no longer there, so replaying it as it was cannot help.
+    stale_input: bool,
+    /// The index of the record at fault, in the chunk that the current step was given.
+    record: Option<usize>,
+}
+
+impl Error {
+    /// An error of any kind.
+    #[cold]
+    pub fn new(kind: ErrorKind, message: impl Display) -> Self {
+        let message = message.to_string();
+        Self(Box::new(Details { kind, message, has_step: false, stale_input: false, record: None }))
+    }
+
+    /// Fails the batch so that it is replayed: Trident's `FailedException`.
+    pub fn retry(message: impl Display) -> Self {
+        Self::new(ErrorKind::Retry, message)
+    }
+
+    /// Fails the batch so that it is replayed for as long as the outage lasts.
+    pub fn unavailable(message: impl Display) -> Self {
+        Self::new(ErrorKind::Unavailable, message)
+    }
+
+    /// Stops the job over a bad record.
+    pub fn input(message: impl Display) -> Self {
+        Self::new(ErrorKind::Input, message)
+    }
+
+    /// Stops the job because the command or the job is wrong.
+    pub fn usage(message: impl Display) -> Self {
+        Self::new(ErrorKind::Usage, message)
+    }
+
+    /// Stops the job for any other reason.
+    pub fn failed(message: impl Display) -> Self {
+        Self::new(ErrorKind::Failed, message)
+    }
+
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    pub(crate) fn state(message: impl Display) -> Self {
+        Self::new(ErrorKind::State, message)
+    }
+
+    pub(crate) fn damaged(path: &Path, what: impl Display) -> Self {
+        Self::state(format!(
+            "{}: the state is damaged ({what}); restore the state folder from a copy, or pass \
+             --fresh to discard it and read the input again",
+            path.display()
+        ))
+    }
+
+    pub(crate) fn io(action: &str, path: &Path, error: &io::Error) -> Self {
+        use io::ErrorKind::*;
+        let remedy = match error.kind() {
+            StorageFull | QuotaExceeded | FileTooLarge => {
+                "free some space and run again; nothing committed is lost"
+            }
+            PermissionDenied | ReadOnlyFilesystem => "change its permissions or use another path",
+            NotFound | NotADirectory | IsADirectory | AlreadyExists => "check the path",
+            _ => "check the disk and run again; nothing committed is lost",
+        };
+        Self::new(ErrorKind::Io, format!("{}: cannot {action}: {error}; {remedy}", path.display()))
+    }
+
+    /// Puts `place` in front of the message.
+    pub(crate) fn at(mut self, place: impl Display) -> Self {
+        self.0.message = format!("{place}: {}", self.0.message);
+        self
+    }
+
+    /// Names the step that failed, unless one further downstream is named already.
+    pub(crate) fn in_step(mut self, name: &str) -> Self {
+        if std::mem::replace(&mut self.0.has_step, true) { self } else { self.at(name) }
+    }
+
+    /// Whether trying again may help.
+    pub(crate) fn is_passing(&self) -> bool {
+        matches!(self.kind(), ErrorKind::Retry | ErrorKind::Unavailable)
+    }
+
+    pub(crate) fn stale_input(message: impl Display) -> Self {
+        let mut error = Self::retry(message);
+        error.0.stale_input = true;
+        error
+    }
+
+    /// Whether the way out is other input: a file that has moved on, or a corrected record.
+    pub(crate) fn needs_other_input(&self) -> bool {
+        self.0.stale_input || self.kind() == ErrorKind::Input
+    }
+
+    pub(crate) fn record(&self) -> Option<usize> {
+        self.0.record
+    }
+
+    pub(crate) fn for_record(mut self, index: usize) -> Self {
+        self.0.record = Some(index);
+        self
+    }
+
+    /// Turns the index of the record at fault from a step's output into its input.
+    pub(crate) fn trace(mut self, origin: impl FnOnce(usize) -> Option<usize>) -> Self {
+        self.0.record = self.0.record.and_then(origin);
+        self
+    }
+}
+
+/// Runs a user's code, and turns a panic in it into an error that names `step`.
+pub(crate) fn contain<T>(step: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        let text = text.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
+        Err(Error::failed(format!("panicked: {text}; fix the job and run again")).in_step(step))
+    })
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {}", self.0.kind, self.0.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        Self::new(ErrorKind::Io, error)
+    }
+}
+
+/// Lets `?` turn a failure to parse into a bad record.
+macro_rules! bad_record_from {
+    ($($source:ty),*) => {$(
+        impl From<$source> for Error {
+            fn from(error: $source) -> Self {
+                Self::input(error)
+            }
+        }
+    )*};
+}
+
+bad_record_from!(
+    std::num::ParseIntError,
+    std::num::ParseFloatError,
+    std::num::TryFromIntError,
+    std::str::ParseBoolError,
+    std::str::Utf8Error,
+    std::string::FromUtf8Error
+);

@@ -1,0 +1,38 @@
+//! Hints to the processor and the kernel about large tables. Neither can change a result, and this
+//! is the only `unsafe` code in the library. `docs/performance.md` has what they gain.
+#![allow(unsafe_code)]
+
+/// Starts loading `item` into the processor's cache.
+#[inline(always)]
+pub(crate) fn prefetch<T>(item: &T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 has SSE, and a prefetch neither faults nor changes memory.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(item).cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = item;
+}
+
+/// Asks for huge pages under a large vector, which spares random access most of its TLB misses.
+pub(crate) fn prefer_huge_pages<T>(vector: &mut Vec<T>) {
+    #[cfg(target_os = "linux")]
+    {
+        const PAGE: usize = 4096;
+        let bytes = vector.capacity() * size_of::<T>();
+        if bytes >= 2 << 20 {
+            // From the start of the first page, so that the allocator's mapping stays in one piece
+            // and can still grow in place.
+            let start = vector.as_mut_ptr().cast::<libc::c_void>();
+            let before = start.addr() % PAGE;
+            // SAFETY: the range covers only pages that hold part of the vector, and this advice
+            // changes neither their contents nor their validity. A refusal does no harm.
+            unsafe {
+                libc::madvise(start.wrapping_byte_sub(before), before + bytes, libc::MADV_HUGEPAGE)
+            };
+        }
+    }
+    #[cfg(not(target_os = "linux"))]
+    let _ = vector;
+}

@@ -1,0 +1,125 @@
+//! Cutting a file's unread bytes into splits of whole lines.
+
+use super::listing::{FileId, Seen, show};
+use super::position::{Bytes, FilePosition, SAMPLE_BYTES, changed, path_bytes};
+use crate::error::{Error, Result};
+use memchr::{memchr, memchr_iter, memrchr};
+use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
+use xxhash_rust::xxh3::xxh3_64;
+
+pub(super) const MAX_LINE_BYTES: usize = 16 << 20;
+/// A split this large stays in the processor's cache while it is parsed.
+pub(super) const SPLIT_BYTES: u64 = 256 << 10;
+/// The longest line with a byte order mark and CRLF, and one byte more.
+const TOO_LONG: u64 = MAX_LINE_BYTES as u64 + 6;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FileSplit {
+    #[serde(with = "path_bytes")]
+    pub(super) path: PathBuf,
+    pub(super) id: FileId,
+    pub(super) start: u64,
+    pub(super) end: u64,
+    /// Of its last bytes, so that a reader can tell whether the file still holds them.
+    pub(super) tail_hash: u64,
+}
+
+pub(super) fn tail_hash(split: &[u8]) -> u64 {
+    xxh3_64(&split[split.len().saturating_sub(SAMPLE_BYTES as usize)..])
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Limits {
+    pub bytes: u64,
+    pub lines: Option<u64>,
+    /// Whether a last line with no newline counts.
+    pub take_open_line: bool,
+}
+
+/// Adds the next splits of `file` and moves `position` past them. Says whether a limit stopped it.
+pub(super) fn cut(
+    position: &mut FilePosition,
+    file: &Seen,
+    mut limits: Limits,
+    add: &mut impl FnMut(FileSplit),
+) -> Result<bool> {
+    let bytes = Bytes::open(&file.path)?;
+    let mut start = position.offset;
+    if position.open_line {
+        start += pass_line_ending(position, file, &bytes)?;
+    }
+    // Small batches are cut finer, so that every worker still gets some.
+    let split_bytes = (limits.bytes / 8).clamp(1 << 10, SPLIT_BYTES).min(limits.bytes);
+    let goal = start.saturating_add(limits.bytes);
+    let mut limited = false;
+    while start < file.len {
+        if start >= goal || limits.lines == Some(0) {
+            limited = true;
+            break;
+        }
+        let mut end = end_of_split(&bytes, start, split_bytes, file.len, limits.take_open_line)?;
+        if let Some(lines) = &mut limits.lines {
+            let block = bytes.read(start, end)?;
+            for newline in memchr_iter(b'\n', &block).take(*lines as usize) {
+                (*lines, end) = (*lines - 1, start + newline as u64 + 1);
+            }
+        }
+        if end == start {
+            break;
+        }
+        let tail_hash = tail_hash(&bytes.read(end.saturating_sub(SAMPLE_BYTES).max(start), end)?);
+        add(FileSplit { path: file.path.clone(), id: file.id, start, end, tail_hash });
+        start = end;
+    }
+    if start > position.offset {
+        let before = position.clone();
+        position.move_to(start, file, &bytes)?;
+        // Checked last: the name may have passed to another file since it was listed.
+        if !before.is_in(&bytes)? || Seen::at(&file.path).is_none_or(|now| now.id != file.id) {
+            return Err(changed(&file.path));
+        }
+    }
+    Ok(limited)
+}
+
+/// A last line that was counted without its newline may get one, but nothing else.
+fn pass_line_ending(position: &FilePosition, file: &Seen, bytes: &Bytes) -> Result<u64> {
+    match bytes.read(position.offset, file.len.min(position.offset + 2))?[..] {
+        [b'\n', ..] | [b'\r'] => Ok(1),
+        [b'\r', b'\n'] => Ok(2),
+        _ => Err(Error::input(format!(
+            "{}:{}: this line had no newline when an earlier run counted it, and has grown since; \
+             put a newline back where it ended, after byte {}, or pass --fresh to read all the \
+             input again. Use --follow for files that are still being written",
+            show(&file.path),
+            bytes.line_at(position.offset)?,
+            position.offset
+        ))),
+    }
+}
+
+/// The end of the first line that reaches `size` bytes from `start`, or of the last whole one.
+/// A line that is too long becomes a split of its own, cut short, for its reader to report.
+fn end_of_split(
+    bytes: &Bytes,
+    start: u64,
+    size: u64,
+    len: u64,
+    take_open_line: bool,
+) -> Result<u64> {
+    let reach = (start + size).min(len);
+    let (mut from, mut step) = (reach - 1, 512);
+    while from < len.min(reach + TOO_LONG) {
+        let block = bytes.read(from, len.min(from + step))?;
+        if let Some(newline) = memchr(b'\n', &block) {
+            return Ok(from + newline as u64 + 1);
+        }
+        (from, step) = (from + block.len() as u64, (step * 4).min(1 << 20));
+    }
+    Ok(match memrchr(b'\n', &bytes.read(start, reach)?) {
+        Some(newline) => start + newline as u64 + 1,
+        None if take_open_line || from - start >= TOO_LONG => from,
+        None => start,
+    })
+}

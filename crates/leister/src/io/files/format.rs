@@ -1,0 +1,83 @@
+//! How records become lines of a file.
+
+use crate::error::{Error, Result};
+use serde::Serialize;
+use std::fmt::Display;
+use std::io::Write;
+
+/// A file format that can hold records of type `T`.
+pub trait Format<T>: sealed::Named {
+    #[doc(hidden)]
+    fn encode(&self, records: &[T], out: &mut Vec<u8>) -> Result<()>;
+}
+
+pub(super) mod sealed {
+    pub trait Named: Send + Sync + 'static {
+        const EXTENSION: &str;
+    }
+}
+
+/// The format of [`csv`](super::csv).
+#[derive(Clone, Debug)]
+pub struct Csv(pub(super) ());
+
+/// The format of [`json_lines`](super::json_lines).
+#[derive(Clone, Debug)]
+pub struct JsonLines(pub(super) ());
+
+/// The format of [`text`](super::text).
+#[derive(Clone, Debug)]
+pub struct PlainText(pub(super) ());
+
+impl sealed::Named for Csv {
+    const EXTENSION: &str = "csv";
+}
+
+impl sealed::Named for JsonLines {
+    const EXTENSION: &str = "jsonl";
+}
+
+impl sealed::Named for PlainText {
+    const EXTENSION: &str = "txt";
+}
+
+impl<T: Serialize> Format<T> for Csv {
+    fn encode(&self, records: &[T], out: &mut Vec<u8>) -> Result<()> {
+        let mut writer =
+            csv::WriterBuilder::new().has_headers(false).flexible(true).from_writer(out);
+        for (index, record) in records.iter().enumerate() {
+            writer.serialize(record).map_err(|error| {
+                Error::input(format!("{error}; write JSON Lines instead")).for_record(index)
+            })?;
+        }
+        Ok(writer.flush()?)
+    }
+}
+
+impl<T: Serialize> Format<T> for JsonLines {
+    fn encode(&self, records: &[T], out: &mut Vec<u8>) -> Result<()> {
+        for (index, record) in records.iter().enumerate() {
+            serde_json::to_writer(&mut *out, record).map_err(|error| {
+                Error::input(format!("cannot write a record as JSON: {error}")).for_record(index)
+            })?;
+            out.push(b'\n');
+        }
+        Ok(())
+    }
+}
+
+impl<T: Display> Format<T> for PlainText {
+    fn encode(&self, records: &[T], out: &mut Vec<u8>) -> Result<()> {
+        for (index, record) in records.iter().enumerate() {
+            let start = out.len();
+            write!(out, "{record}")?;
+            if memchr::memchr(b'\n', &out[start..]).is_some() {
+                let message = "a record holds a line break, so it would read back as two; \
+                               remove the break, or write CSV or JSON Lines";
+                return Err(Error::input(message).for_record(index));
+            }
+            out.push(b'\n');
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,69 @@
+//! Files in and files out.
+//!
+//! ```
+//! use leister::{Options, Topology, files};
+//!
+//! # let dir = tempfile::tempdir()?;
+//! # let [log, errors, state] = ["app.log", "errors", "state"].map(|name| dir.path().join(name));
+//! std::fs::write(&log, "INFO started\nERROR out of tea\n")?;
+//!
+//! let topology = Topology::new("errors");
+//! topology
+//!     .stream("log", files::lines(&log))
+//!     .filter(|line| line.starts_with("ERROR"))
+//!     .sink("errors", files::text(&errors));
+//! topology.run(Options::new().state(state))?;
+//!
+//! let written = std::fs::read_to_string(errors.join("errors-00000001.txt"))?;
+//! assert_eq!(written, "ERROR out of tea\n");
+//! # Ok::<(), leister::Error>(())
+//! ```
+
+mod cut;
+mod format;
+mod lines;
+mod listing;
+mod output;
+mod position;
+mod rotation;
+
+pub use format::{Csv, Format, JsonLines, PlainText};
+pub use lines::Lines;
+pub use output::Output;
+
+use std::path::{Component, Path, PathBuf};
+
+/// Reads the lines of a file, of every file below a folder, or of the files that match a glob.
+///
+/// Files and folders whose names start with `.` are passed over. A line must be UTF-8 and at most
+/// 16 MiB long; a byte order mark and the line's ending (LF or CRLF) are not part of it.
+pub fn lines(path: impl AsRef<Path>) -> Lines {
+    Lines::new(path.as_ref())
+}
+
+/// Writes CSV, with no header, into `folder`. Tuples and structs become the fields of one row.
+pub fn csv(folder: impl AsRef<Path>) -> Output<Csv> {
+    Output::new(folder.as_ref(), Csv(()))
+}
+
+/// Writes one JSON value a line into `folder`.
+pub fn json_lines(folder: impl AsRef<Path>) -> Output<JsonLines> {
+    Output::new(folder.as_ref(), JsonLines(()))
+}
+
+/// Writes each record as one line of text into `folder`.
+pub fn text(folder: impl AsRef<Path>) -> Output<PlainText> {
+    Output::new(folder.as_ref(), PlainText(()))
+}
+
+/// One spelling for a path however it was typed, whether or not it exists yet. A link at its end is
+/// kept, since rotation may point that elsewhere.
+pub(crate) fn normalize(path: &Path) -> PathBuf {
+    let Ok(absolute) = std::path::absolute(path) else { return path.to_owned() };
+    match (absolute.parent(), absolute.components().next_back()) {
+        (Some(parent), Some(Component::Normal(name))) if !absolute.is_dir() => {
+            parent.canonicalize().unwrap_or_else(|_| normalize(parent)).join(name)
+        }
+        _ => absolute.canonicalize().unwrap_or(absolute),
+    }
+}

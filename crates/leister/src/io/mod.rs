@@ -1,0 +1,10 @@
+//! The edges of a job: the traits for input and output, and files.
+
+mod batch;
+mod emitter;
+pub mod files;
+pub mod sink;
+pub mod spout;
+
+pub use batch::BatchInfo;
+pub use emitter::Emitter;

@@ -1,0 +1,122 @@
+//! Where records go.
+//!
+//! Output is exactly-once in three moves. Workers *stage* records. Just before the commit, the sink
+//! *prepares* them: it makes them durable but not visible, and updates its position, which goes into
+//! the commit record. After the commit it *publishes* what that position describes. A crash before
+//! the commit leaves the old position, and one after it leads to publishing again.
+//!
+//! ```
+//! use leister::Result;
+//! use leister::sink::{Sink, SinkContext};
+//!
+//! /// Keeps a file that holds the highest number so far.
+//! struct Highest(std::path::PathBuf);
+//!
+//! impl Sink<u64> for Highest {
+//!     type Staged = u64;
+//!     type Position = u64;
+//!
+//!     fn stage(&self, numbers: &[u64], staged: &mut u64) -> Result<usize> {
+//!         *staged = numbers.iter().copied().fold(*staged, u64::max);
+//!         Ok(0)
+//!     }
+//!
+//!     // The position itself is durable, so here it can hold the whole output.
+//!     fn prepare(&self, staged: Vec<u64>, highest: &mut u64, _: &SinkContext) -> Result<()> {
+//!         *highest = staged.into_iter().fold(*highest, u64::max);
+//!         Ok(())
+//!     }
+//!
+//!     fn publish(&self, highest: &u64, _: &SinkContext) -> Result<()> {
+//!         Ok(std::fs::write(&self.0, highest.to_string())?)
+//!     }
+//! }
+//!
+//! # let dir = tempfile::tempdir()?;
+//! # let (path, state) = (dir.path().join("highest"), dir.path().join("state"));
+//! let topology = leister::Topology::new("highest");
+//! let numbers = leister::testing::ScriptedSpout::from_batches([vec![3, 9], vec![4]]);
+//! topology.stream("numbers", numbers).sink("highest", Highest(path.clone()));
+//! topology.run(leister::Options::new().state(state))?;
+//! assert_eq!(std::fs::read_to_string(path)?, "9");
+//! # Ok::<(), leister::Error>(())
+//! ```
+
+use crate::codec::Data;
+use crate::disk::Disk;
+use crate::error::Result;
+use std::path::PathBuf;
+
+/// A destination for records of type `T`.
+pub trait Sink<T>: Send + Sync + 'static {
+    /// Part of a batch's output, in memory.
+    type Staged: Default + Send + 'static;
+    /// All that the sink needs to go on from a commit. It starts as the default.
+    type Position: Data + Default;
+
+    /// Adds records to `staged`, on a worker, and returns about how many bytes that took. It must
+    /// have no other effect, since the batch may yet be discarded.
+    fn stage(&self, records: &[T], staged: &mut Self::Staged) -> Result<usize>;
+
+    /// Makes a batch's output durable without showing it, and moves `position` past it. The parts
+    /// come in source order. A roll between two batches brings none.
+    fn prepare(
+        &self,
+        staged: Vec<Self::Staged>,
+        position: &mut Self::Position,
+        context: &SinkContext,
+    ) -> Result<()>;
+
+    /// Shows what a committed position describes. It may be called again with the same position.
+    fn publish(&self, position: &Self::Position, context: &SinkContext) -> Result<()>;
+
+    /// Goes back to a committed position, at a start or after a failure: drops what was prepared
+    /// beyond it, and finishes publishing.
+    fn recover(&self, position: &Self::Position, context: &SinkContext) -> Result<()> {
+        self.publish(position, context)
+    }
+
+    /// Checks, before a job first uses this sink, that it holds nobody else's output.
+    fn claim(&self, context: &SinkContext) -> Result<()> {
+        let _ = context;
+        Ok(())
+    }
+
+    /// Where it writes, such as a path. It is stored, so it must hold no secret, and a later run
+    /// with another location is refused.
+    fn location(&self) -> String {
+        String::new()
+    }
+
+    /// The local folder that it writes into, if any, so that no spout of the job reads it back.
+    fn folder(&self) -> Option<PathBuf> {
+        None
+    }
+}
+
+/// What a sink can know about the call.
+#[derive(Debug)]
+pub struct SinkContext<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) txid: u64,
+    pub(crate) roll: bool,
+    pub(crate) disk: &'a Disk,
+}
+
+impl SinkContext<'_> {
+    /// The name that the job gave this sink.
+    pub fn name(&self) -> &str {
+        self.name
+    }
+
+    /// The transaction being committed or, between transactions, the last one.
+    pub fn txid(&self) -> u64 {
+        self.txid
+    }
+
+    /// Whether a sink that gathers several batches must now publish them all, because the roll
+    /// interval is over or the job is stopping.
+    pub fn must_roll(&self) -> bool {
+        self.roll
+    }
+}

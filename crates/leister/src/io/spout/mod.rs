@@ -1,0 +1,133 @@
+//! Where records come from.
+//!
+//! A spout works in two moves. It *plans* a batch: from its positions, it chooses splits of the
+//! input and moves the positions past them. Then the workers *read* the splits, side by side. The
+//! positions commit with the batch, so a spout remembers nothing itself.
+//!
+//! ```
+//! use leister::spout::{Plan, Replay, Spout};
+//! use leister::{BatchInfo, Emitter, Result};
+//!
+//! /// The numbers below a limit.
+//! struct Numbers(u64);
+//!
+//! impl Spout for Numbers {
+//!     type Record = u64;
+//!     type Position = u64;
+//!     type Split = std::ops::Range<u64>;
+//!
+//!     fn replay(&self) -> Replay {
+//!         Replay::Transactional
+//!     }
+//!
+//!     fn plan(&self, plan: &mut Plan<u64, Self::Split>) -> Result<()> {
+//!         let from = plan.position("numbers").copied().unwrap_or(0);
+//!         let to = self.0.min(from + plan.max_records());
+//!         if from < to {
+//!             plan.add(from..to);
+//!             plan.set_position("numbers", to);
+//!             plan.add_backlog(self.0 - to);
+//!         }
+//!         Ok(())
+//!     }
+//!
+//!     fn read(&self, split: &Self::Split, out: &mut Emitter<u64>, _: &BatchInfo) -> Result<()> {
+//!         out.emit_all(split.clone());
+//!         Ok(())
+//!     }
+//! }
+//!
+//! # let state = tempfile::tempdir()?;
+//! let topology = leister::Topology::new("numbers");
+//! topology.stream("numbers", Numbers(5000));
+//! let summary = topology.run(leister::Options::new().state(state.path()))?;
+//! assert_eq!(summary.records_read, 5000);
+//! # Ok::<(), leister::Error>(())
+//! ```
+
+mod plan;
+
+pub use plan::Plan;
+pub(crate) use plan::{Allowance, Report};
+
+use super::{BatchInfo, Emitter};
+use crate::codec::{Data, Record};
+use crate::error::Result;
+use std::path::PathBuf;
+
+/// What a spout gives when a txid is replayed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Replay {
+    /// The same batch: reading a split again gives the same records.
+    Transactional,
+    /// Perhaps another batch, from the same positions. Each record is still committed once.
+    Opaque,
+    /// Records are never lost, but may be committed twice.
+    AtLeastOnce,
+    /// Records are never committed twice, but a crash may lose some.
+    AtMostOnce,
+}
+
+/// A source of records, in one or more named partitions.
+pub trait Spout: Send + Sync + 'static {
+    /// What it emits.
+    type Record: Record;
+    /// How far one partition has been read.
+    type Position: Data;
+    /// A piece of a batch that one worker reads. A few milliseconds of work is a good size.
+    type Split: Data + Sync;
+
+    /// What a replay gives, from which the job's guarantee is worked out.
+    fn replay(&self) -> Replay;
+
+    /// Chooses the next batch. It should not wait for input: add nothing, and it is asked again.
+    fn plan(&self, plan: &mut Plan<Self::Position, Self::Split>) -> Result<()>;
+
+    /// Emits the records of one split. Splits reach keyed steps in the order they were added.
+    fn read(
+        &self,
+        split: &Self::Split,
+        out: &mut Emitter<Self::Record>,
+        batch: &BatchInfo,
+    ) -> Result<()>;
+
+    /// Checks the spout's settings, before the job writes anything.
+    fn open(&self, context: &SpoutContext) -> Result<()> {
+        let _ = context;
+        Ok(())
+    }
+
+    /// What it reads, such as a path. It is stored, so it must hold no secret, and a later run with
+    /// another location is refused.
+    fn location(&self) -> String {
+        String::new()
+    }
+
+    /// Where a split's record number `index` (from 0) came from, for an error to name.
+    fn locate(&self, split: &Self::Split, index: usize) -> Option<String> {
+        let _ = (split, index);
+        None
+    }
+
+    /// Learns that a split is committed, for instance to acknowledge it. A crash may skip the call.
+    fn committed(&self, split: &Self::Split) -> Result<()> {
+        let _ = split;
+        Ok(())
+    }
+}
+
+/// What a spout can know about the run.
+#[derive(Clone, Debug)]
+pub struct SpoutContext {
+    pub(crate) follow: bool,
+    /// The job's state and output folders, absolute, which must never be read as input.
+    pub(crate) own_folders: Vec<PathBuf>,
+}
+
+impl SpoutContext {
+    /// Whether the job keeps running at the end of its input.
+    pub fn follow(&self) -> bool {
+        self.follow
+    }
+}

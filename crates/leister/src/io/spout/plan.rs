@@ -1,0 +1,108 @@
+//! A spout's share of the next batch, while it is being chosen.
+
+use super::SpoutContext;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+use std::time::Duration;
+
+/// What a record is taken to weigh, for spouts that count records and not bytes.
+const BYTES_PER_RECORD: u64 = 128;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Allowance {
+    pub bytes: u64,
+    pub batch_size: Option<u64>,
+}
+
+/// What a spout said about its input.
+#[derive(Debug, Default)]
+pub(crate) struct Report {
+    pub backlog: u64,
+    pub waiting: bool,
+    pub poll_after: Option<Duration>,
+    pub gaps: Vec<String>,
+}
+
+/// The next batch of one spout: its splits, and the positions that follow them.
+pub struct Plan<'a, P, S> {
+    pub(crate) context: &'a SpoutContext,
+    pub(crate) allowance: Allowance,
+    pub(crate) positions: &'a mut BTreeMap<String, P>,
+    pub(crate) moved: BTreeSet<String>,
+    pub(crate) splits: Vec<S>,
+    pub(crate) report: Report,
+}
+
+impl<'a, P, S> Plan<'a, P, S> {
+    pub(crate) fn new(
+        context: &'a SpoutContext,
+        allowance: Allowance,
+        positions: &'a mut BTreeMap<String, P>,
+    ) -> Self {
+        let (moved, splits, report) = Default::default();
+        Self { context, allowance, positions, moved, splits, report }
+    }
+
+    /// What the spout can know about the run.
+    pub fn context(&self) -> &'a SpoutContext {
+        self.context
+    }
+
+    /// Where a partition was left by the batch before, or `None` if it is new.
+    pub fn position(&self, partition: &str) -> Option<&P> {
+        self.positions.get(partition)
+    }
+
+    /// Every partition that has a position, by name.
+    pub fn positions(&self) -> impl Iterator<Item = (&str, &P)> {
+        self.positions.iter().map(|(partition, position)| (partition.as_str(), position))
+    }
+
+    /// Says where a partition stands after this batch.
+    pub fn set_position(&mut self, partition: &str, position: P) {
+        self.positions.insert(partition.to_owned(), position);
+        self.moved.insert(partition.to_owned());
+    }
+
+    /// Forgets a partition that will never come back.
+    pub fn remove_position(&mut self, partition: &str) {
+        self.moved.extend(self.positions.remove_entry(partition).map(|(partition, _)| partition));
+    }
+
+    /// Adds a split to the batch.
+    pub fn add(&mut self, split: S) {
+        self.splits.push(split);
+    }
+
+    /// The most records to take from one partition: `--batch-size`, or a number that adapts.
+    pub fn max_records(&self) -> u64 {
+        let partitions = self.positions.len().max(1) as u64;
+        let adapted = self.allowance.bytes / BYTES_PER_RECORD / partitions;
+        self.allowance.batch_size.unwrap_or(adapted.max(1))
+    }
+
+    /// About how many bytes to take from all partitions together, for a spout that knows sizes.
+    pub fn max_bytes(&self) -> u64 {
+        self.allowance.bytes
+    }
+
+    /// Says how much input is left over, in any unit. While there is some, batches overlap and grow.
+    pub fn add_backlog(&mut self, amount: u64) {
+        self.report.backlog = self.report.backlog.saturating_add(amount);
+    }
+
+    /// Says that more input will come, so that the job waits for it even without `--follow`.
+    pub fn expect_more(&mut self) {
+        self.report.waiting = true;
+    }
+
+    /// Says how soon to ask again if the whole batch turns out empty. The default is 25 ms.
+    pub fn poll_after(&mut self, delay: Duration) {
+        self.report.poll_after = Some(delay);
+    }
+
+    /// Reports input that is, or may be, lost. It is logged and counted when the batch commits.
+    pub fn report_gap(&mut self, message: impl Display) {
+        self.report.gaps.push(message.to_string());
+    }
+}

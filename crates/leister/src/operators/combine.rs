@@ -1,0 +1,50 @@
+//! Combining a batch's records by key, before the shuffle.
+
+use super::aggregator::Combiner;
+use super::groups::{Groups, KeyOf};
+use super::send::estimate_bytes;
+use crate::codec::{Key, Record};
+use crate::error::Result;
+use crate::runtime::operator::{Chunk, Flow, Operator, Setup, records};
+use std::sync::Arc;
+
+/// Emits `(key, partial result)`, once for each key unless the keys outgrow their memory.
+pub(crate) struct CombineByKey<T, K, C: Combiner<T>> {
+    key_of: KeyOf<T, K>,
+    combiner: Arc<C>,
+    groups: Groups<K, C::Value>,
+    budget_bytes: usize,
+}
+
+impl<T, K, C: Combiner<T>> CombineByKey<T, K, C> {
+    pub fn new(key_of: KeyOf<T, K>, combiner: Arc<C>, setup: &Setup) -> Self {
+        let budget_bytes = setup.shared.budget.batch_bytes / 4 / setup.partitions;
+        Self { key_of, combiner, groups: Groups::default(), budget_bytes }
+    }
+}
+
+impl<T: Record, K: Key, C: Combiner<T>> Operator for CombineByKey<T, K, C> {
+    fn push(&mut self, chunk: &mut dyn Chunk, flow: &mut Flow) -> Result<()> {
+        let combiner = &*self.combiner;
+        let (init, add) = (
+            |record: &T| combiner.init(record),
+            |value: &mut _, record: &T| combiner.add(value, record),
+        );
+        self.groups.fold(&self.key_of, records(chunk), init, add)?;
+        if 2 * estimate_bytes(self.groups.entries()) > self.budget_bytes {
+            self.finish(flow)?;
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, flow: &mut Flow) -> Result<()> {
+        flow.emit_with(|out| {
+            out.emit_all(self.groups.drain());
+            Ok(())
+        })
+    }
+
+    fn reads(&self) -> bool {
+        true
+    }
+}

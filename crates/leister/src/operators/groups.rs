@@ -1,0 +1,137 @@
+//! Grouping records by key within one batch.
+
+use crate::codec::Key;
+use crate::error::Result;
+use crate::hint;
+use crate::state::Index;
+use foldhash::fast::RandomState;
+use std::borrow::Borrow;
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+/// Keys are hashed and their slots fetched this many at a time, so that cache misses overlap.
+const BLOCK: usize = 256;
+
+type MakeKeys<T, K> = dyn Fn(&[T], &mut Vec<K>) + Send + Sync;
+type FindKeys<T, K> = dyn for<'a> Fn(&'a [T], &mut Vec<&'a K>) + Send + Sync;
+
+/// How a grouped stream gets the keys of a chunk of records.
+pub(crate) enum KeyOf<T, K> {
+    Made(Arc<MakeKeys<T, K>>),
+    Borrowed(Arc<FindKeys<T, K>>),
+}
+
+impl<T, K> Clone for KeyOf<T, K> {
+    fn clone(&self) -> Self {
+        match self {
+            Self::Made(make) => Self::Made(make.clone()),
+            Self::Borrowed(find) => Self::Borrowed(find.clone()),
+        }
+    }
+}
+
+impl<T, K: Key> KeyOf<T, K> {
+    pub fn made(key: impl Fn(&T) -> K + Send + Sync + 'static) -> Self {
+        Self::Made(Arc::new(move |records, keys| keys.extend(records.iter().map(&key))))
+    }
+
+    pub fn borrowed(key: impl Fn(&T) -> &K + Send + Sync + 'static) -> Self {
+        Self::Borrowed(Arc::new(move |records, keys| keys.extend(records.iter().map(&key))))
+    }
+
+    pub fn keys(&self, records: &[T]) -> Vec<K> {
+        let (mut keys, mut borrowed) = (Vec::new(), Vec::new());
+        match self {
+            Self::Made(make) => make(records, &mut keys),
+            Self::Borrowed(find) => find(records, &mut borrowed),
+        }
+        keys.extend(borrowed.into_iter().cloned());
+        keys
+    }
+}
+
+/// A value for each key, in the order in which the keys first came. Frequent keys come early, so
+/// they end up close together.
+pub(crate) struct Groups<K, V> {
+    index: Index,
+    hasher: RandomState,
+    entries: Vec<(K, V)>,
+}
+
+impl<K, V> Default for Groups<K, V> {
+    fn default() -> Self {
+        Self { index: Index::default(), hasher: RandomState::default(), entries: Vec::new() }
+    }
+}
+
+impl<K: Key, V> Groups<K, V> {
+    pub fn entries(&self) -> &[(K, V)] {
+        &self.entries
+    }
+
+    pub fn drain(&mut self) -> impl Iterator<Item = (K, V)> {
+        self.index.clear();
+        self.entries.drain(..)
+    }
+
+    /// Gives each record to `add` with its key's value, or to `init` if the key is new.
+    pub fn fold<T>(
+        &mut self,
+        key_of: &KeyOf<T, K>,
+        records: &[T],
+        init: impl Fn(&T) -> Result<V>,
+        add: impl Fn(&mut V, &T) -> Result<()>,
+    ) -> Result<()> {
+        let (mut made, mut borrowed) = (Vec::new(), Vec::new());
+        for (number, block) in records.chunks(BLOCK).enumerate() {
+            let folded = match key_of {
+                KeyOf::Made(make) => {
+                    made.clear();
+                    make(block, &mut made);
+                    self.fold_block(&made, block, &init, &add)
+                }
+                KeyOf::Borrowed(find) => {
+                    borrowed.clear();
+                    find(block, &mut borrowed);
+                    self.fold_block(&borrowed, block, &init, &add)
+                }
+            };
+            folded.map_err(|error| error.trace(|index| Some(number * BLOCK + index)))?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn fold_block<T>(
+        &mut self,
+        keys: &[impl Borrow<K>],
+        records: &[T],
+        init: &impl Fn(&T) -> Result<V>,
+        add: &impl Fn(&mut V, &T) -> Result<()>,
+    ) -> Result<()> {
+        let mut hashes = [0; BLOCK];
+        for (hash, key) in hashes.iter_mut().zip(keys) {
+            *hash = self.hasher.hash_one(key.borrow());
+            self.index.prefetch(*hash);
+        }
+        for (index, ((&hash, key), record)) in hashes.iter().zip(keys).zip(records).enumerate() {
+            let key = key.borrow();
+            match self.index.find(hash, |at| self.entries[at].0 == *key) {
+                Some(at) => add(&mut self.entries[at].1, record),
+                None => init(record).map(|value| self.insert(hash, key.clone(), value)),
+            }
+            .map_err(|error| error.for_record(index))?;
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn insert(&mut self, hash: u64, key: K, value: V) {
+        if self.entries.len() == self.entries.capacity() {
+            self.entries.reserve(1);
+            hint::prefer_huge_pages(&mut self.entries);
+        }
+        self.index.push(hash);
+        self.entries.push((key, value));
+    }
+}

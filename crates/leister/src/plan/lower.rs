@@ -1,0 +1,59 @@
+//! From the graph to stages: steps with no exchange between them are fused.
+
+use super::{Graph, Kind, NodeId};
+use crate::error::{Error, Result};
+use crate::runtime::dataflow::{Dataflow, Source, Stage, StepSpec, Width};
+
+impl Graph {
+    pub fn lower(&self) -> Result<Dataflow> {
+        if let Some(mistake) = &self.mistake {
+            return Err(mistake.clone());
+        }
+        if self.parts.spouts.is_empty() {
+            return Err(Error::usage("the job has no input; add a stream to its topology"));
+        }
+        let is_root = |node: &NodeId| !matches!(self.nodes[*node].kind, Kind::Step { .. });
+        let roots: Vec<_> = (0..self.nodes.len()).filter(is_root).collect();
+        let stage_of = |node| roots.partition_point(|&root| root < self.root_of(node));
+
+        let mut stages = Vec::<Stage>::new();
+        for &root in &roots {
+            let (source, width) = match &self.nodes[root].kind {
+                Kind::Exchange { senders, width, decode } => {
+                    let from: Vec<_> = senders.iter().map(|&sender| stage_of(sender)).collect();
+                    let first = stages[from[0]].width;
+                    let inherited = if from.iter().all(|&at| stages[at].width == first) {
+                        first
+                    } else {
+                        Width::ALL
+                    };
+                    (Source::Exchange { from, decode: *decode }, width.unwrap_or(inherited))
+                }
+                &Kind::Spout(spout) => (Source::Spout(spout), Width::ALL),
+                Kind::Step { .. } => continue,
+            };
+            let width = match (width, self.nodes[root].parallelism) {
+                (Width::AtMost(limit), Some(hint)) => Width::AtMost(limit.min(hint)),
+                _ => width,
+            };
+            stages.push(Stage { source, width, steps: self.steps_after(root, &stage_of) });
+        }
+        Ok(Dataflow { job: self.job.clone(), stages, parts: self.parts.clone() })
+    }
+
+    fn steps_after(&self, node: NodeId, stage_of: &dyn Fn(NodeId) -> usize) -> Vec<StepSpec> {
+        let receiver_of = |sender| {
+            self.nodes.iter().position(|it| matches!(&it.kind, Kind::Exchange { senders, .. } if senders.contains(&sender)))
+        };
+        let steps = self.nodes.iter().enumerate().filter_map(|(id, step)| match &step.kind {
+            Kind::Step { input, make } if *input == node => Some(StepSpec {
+                name: step.name.clone(),
+                make: make.clone(),
+                next: self.steps_after(id, stage_of),
+                target: receiver_of(id).map(stage_of),
+            }),
+            _ => None,
+        });
+        steps.collect()
+    }
+}

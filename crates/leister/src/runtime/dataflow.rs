@@ -1,0 +1,107 @@
+//! What the runtime is given to run: stages of fused steps, joined by exchanges.
+
+use super::operator::{Operator, Setup};
+use super::parcel::Decode;
+use super::sinks::AnySink;
+use super::spouts::AnySpout;
+use crate::changelog::ledger::StateId;
+use crate::disk::Disk;
+use crate::error::Result;
+use crate::state::View;
+use std::sync::Arc;
+
+#[derive(Default)]
+pub(crate) struct Dataflow {
+    pub job: String,
+    /// Each after all the stages that send to it.
+    pub stages: Vec<Stage>,
+    pub parts: Parts,
+}
+
+/// The things in a job that have a name of their own, under which their state is kept.
+#[derive(Clone, Default)]
+pub(crate) struct Parts {
+    pub spouts: Vec<Named<dyn AnySpout>>,
+    pub sinks: Vec<Named<dyn AnySink>>,
+    pub exports: Vec<Named<dyn AnyExport>>,
+    pub states: Vec<Named<CheckRow>>,
+}
+
+pub(crate) struct Named<T: ?Sized> {
+    pub name: String,
+    pub part: Arc<T>,
+}
+
+impl<T: ?Sized> Clone for Named<T> {
+    fn clone(&self) -> Self {
+        Self { name: self.name.clone(), part: self.part.clone() }
+    }
+}
+
+/// Says whether a stored key and value fit the types that the job now has for their state.
+pub(crate) type CheckRow = dyn Fn(&[u8], &[u8]) -> Result<()> + Send + Sync;
+
+pub(crate) trait AnyExport: Send + Sync {
+    /// The name of the state whose rows it writes.
+    fn state(&self) -> &str;
+    fn location(&self) -> String;
+    fn claim(&self, name: &str, replace: bool, disk: &Disk) -> Result<()>;
+    /// Returns how many rows it wrote.
+    fn write(&self, name: &str, view: &View, state: StateId, disk: &Disk) -> Result<u64>;
+}
+
+/// Steps that run on one worker with no exchange between them, one batch at a time.
+pub(crate) struct Stage {
+    pub source: Source,
+    pub width: Width,
+    pub steps: Vec<StepSpec>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Source {
+    Spout(usize),
+    Exchange { from: Vec<usize>, decode: Decode },
+}
+
+/// How many partitions a stage has, and which workers hold them.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Width {
+    /// The first so many workers.
+    AtMost(usize),
+    /// One, on another worker for each batch.
+    Rotating,
+}
+
+impl Width {
+    pub const ALL: Self = Self::AtMost(usize::MAX);
+
+    pub fn partitions(self, workers: usize) -> usize {
+        match self {
+            Self::AtMost(limit) => limit.min(workers),
+            Self::Rotating => 1,
+        }
+    }
+
+    pub fn worker_of(self, partition: usize, txid: u64, workers: usize) -> usize {
+        match self {
+            Self::AtMost(_) => partition,
+            Self::Rotating => (txid % workers as u64) as usize,
+        }
+    }
+
+    /// The partition that `worker` holds, if any.
+    pub fn partition_of(self, worker: usize, txid: u64, workers: usize) -> Option<usize> {
+        (0..self.partitions(workers))
+            .find(|&partition| self.worker_of(partition, txid, workers) == worker)
+    }
+}
+
+pub(crate) type MakeOperator = dyn Fn(&Setup) -> Result<Box<dyn Operator>> + Send + Sync;
+
+pub(crate) struct StepSpec {
+    pub name: Arc<str>,
+    pub make: Arc<MakeOperator>,
+    pub next: Vec<StepSpec>,
+    /// For a step that ends its stage: the stage it sends to.
+    pub target: Option<usize>,
+}

@@ -1,0 +1,174 @@
+//! A generation: the planner and the workers between two failures, and what all threads share.
+
+use super::dataflow::Dataflow;
+use super::operator::Vote;
+use super::options::Options;
+use super::spouts::Batch;
+use super::{exchange, planner, worker};
+use crate::changelog::ledger::{Catalog, Item, StateId};
+use crate::error::{Error, Result, contain};
+use crate::io::spout::SpoutContext;
+use crate::state::{Budget, Storage};
+use crate::sync::{lock, spawn};
+use crate::txn::Attempt;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::sync::{Arc, Mutex};
+use std::thread::Thread;
+use std::time::Duration;
+
+/// What stays the same for a whole run.
+pub(crate) struct Shared {
+    pub dataflow: Dataflow,
+    pub options: Options,
+    pub budget: Budget,
+    pub catalog: Catalog,
+    pub storage: Arc<Storage>,
+    pub spout_context: SpoutContext,
+    pub(super) supervisor: Sender<Message>,
+}
+
+impl Shared {
+    pub fn state_id(&self, name: &str) -> Result<StateId> {
+        match self.catalog.items.get(name) {
+            Some(Item::State { id }) => Ok(*id),
+            _ => {
+                let names: Vec<_> = self.catalog.states().map(|(name, _)| name).collect();
+                Err(Error::usage(format!("the job has no local state {name:?}; it has {names:?}")))
+            }
+        }
+    }
+
+    /// Once the supervisor has ended, nobody needs to know.
+    pub(super) fn tell(&self, message: Message) {
+        let _ = self.supervisor.send(message);
+    }
+}
+
+/// What the supervisor hears.
+pub(super) enum Message {
+    Planned(Arc<Batch>),
+    Exhausted(Attempt),
+    Voted(Attempt, usize, Vote),
+    /// The committer's answer. `exported` counts the rows of the last exports.
+    Written {
+        durable: bool,
+        exported: u64,
+        failure: Option<Error>,
+    },
+    Failed(Failure),
+    Stop,
+}
+
+pub(super) struct Failure {
+    pub error: Error,
+    pub attempt: Option<Attempt>,
+    /// `None` from a thread that outlives generations.
+    pub halt: Option<Halt>,
+    /// The spout and split that were being read.
+    pub reading: Option<(usize, usize)>,
+}
+
+/// Tells a generation's threads to end, and tells their news from a later generation's.
+#[derive(Clone, Default)]
+pub(crate) struct Halt(Arc<AtomicBool>);
+
+impl Halt {
+    pub fn is_set(&self) -> bool {
+        self.0.load(Ordering::SeqCst)
+    }
+}
+
+pub(super) struct Generation {
+    halt: Halt,
+    planner: Sender<planner::Request>,
+    workers: Vec<(Sender<Arc<Batch>>, Thread)>,
+    /// Disconnects when the last thread has ended.
+    alive: mpsc::Receiver<()>,
+}
+
+/// What each of a generation's threads holds.
+#[derive(Clone)]
+struct Member {
+    shared: Arc<Shared>,
+    halt: Halt,
+    _alive: Sender<()>,
+}
+
+impl Member {
+    fn run(&self, work: impl FnOnce(&Arc<Shared>, &Halt) -> Result<()>) {
+        if let Err(error) = contain("the job", || work(&self.shared, &self.halt)) {
+            let halt = Some(self.halt.clone());
+            self.shared.tell(Message::Failed(Failure {
+                error,
+                attempt: None,
+                halt,
+                reading: None,
+            }));
+        }
+    }
+}
+
+impl Generation {
+    pub fn start(shared: &Arc<Shared>) -> Result<Self> {
+        let (token, alive) = mpsc::channel();
+        let member = Member { shared: shared.clone(), halt: Halt::default(), _alive: token };
+        let (planner, requests) = mpsc::channel();
+        let mut this = Self { halt: member.halt.clone(), planner, workers: Vec::new(), alive };
+        let for_planner = member.clone();
+        spawn("leister-planner", move || {
+            for_planner.run(|shared, halt| planner::run(shared, halt, requests))
+        })?;
+
+        let Options { workers, serialize_parcels, .. } = shared.options;
+        let (batches, orders): (Vec<_>, Vec<_>) = (0..workers).map(|_| mpsc::channel()).unzip();
+        let orders: Vec<_> = orders.into_iter().map(Mutex::new).collect();
+        let threads =
+            exchange::start_workers(workers, serialize_parcels, move |index, connection| {
+                member.run(|shared, halt| {
+                    worker::run(shared, halt, index, connection, &lock(&orders[index]))
+                });
+            })?;
+        this.workers = batches.into_iter().zip(threads).collect();
+        Ok(this)
+    }
+
+    /// A thread that has ended has reported why, so a failed send needs no answer.
+    pub fn ask_planner(&self, request: planner::Request) {
+        let _ = self.planner.send(request);
+    }
+
+    pub fn dispatch(&self, batch: &Arc<Batch>) {
+        self.workers.iter().for_each(|(batches, _)| drop(batches.send(batch.clone())));
+        self.wake();
+    }
+
+    pub fn wake(&self) {
+        self.workers.iter().for_each(|(_, thread)| thread.unpark());
+    }
+
+    pub fn owns(&self, halt: &Halt) -> bool {
+        Arc::ptr_eq(&self.halt.0, &halt.0)
+    }
+
+    /// Tells the threads to end, and waits up to `patience`. A thread stuck in user code is left
+    /// behind: it can no longer vote or write to the changelog.
+    pub fn halt(&self, patience: Duration) {
+        self.signal();
+        if self.alive.recv_timeout(patience) == Err(RecvTimeoutError::Timeout) {
+            tracing::warn!("a step is still busy with a discarded batch; going on without it");
+        }
+    }
+
+    fn signal(&self) {
+        self.halt.0.store(true, Ordering::SeqCst);
+        self.ask_planner(planner::Request::Stop);
+        self.wake();
+    }
+}
+
+impl Drop for Generation {
+    fn drop(&mut self) {
+        self.signal();
+    }
+}

@@ -1,0 +1,205 @@
+//! Starting a job, and the handle to one that has started.
+
+use super::dataflow::Dataflow;
+use super::generation::{Message, Shared};
+use super::options::Options;
+use super::{catalog, supervisor};
+use crate::changelog::Recovered;
+use crate::codec::{key, value};
+use crate::error::{Error, Result, contain};
+use crate::io::files::normalize;
+use crate::io::spout::SpoutContext;
+use crate::state::{Budget, Storage};
+use crate::sync::{lock, spawn};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, mpsc};
+use std::time::{Duration, Instant};
+
+/// What a run has done. The counts cover this run only, and only what it committed.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Summary {
+    /// The last txid that was committed before this run; 0 for new state.
+    pub resumed_txid: u64,
+    /// The last txid committed.
+    pub txid: u64,
+    /// Records read from all spouts.
+    pub records_read: u64,
+    /// Records written to sinks, and rows in the last exports.
+    pub records_written: u64,
+    /// How much input the spouts knew to be left after that txid, in their own units.
+    pub backlog: u64,
+    /// How many gaps in the input were reported.
+    pub gaps: u64,
+    /// How often the job went back to its last commit.
+    pub retries: u64,
+    /// Whether the job was told to stop.
+    pub stopped: bool,
+    /// How long it has run.
+    pub elapsed: Duration,
+}
+
+pub(super) struct Progress {
+    status: Mutex<Status>,
+    changed: Condvar,
+    started: Instant,
+}
+
+struct Status {
+    summary: Summary,
+    outcome: Option<Result<()>>,
+}
+
+impl Progress {
+    pub fn change(&self, change: impl FnOnce(&mut Summary)) {
+        change(&mut lock(&self.status).summary);
+        self.changed.notify_all();
+    }
+
+    fn end(&self, outcome: Result<()>) {
+        let mut status = lock(&self.status);
+        (status.summary.elapsed, status.outcome) = (self.started.elapsed(), Some(outcome));
+        self.changed.notify_all();
+    }
+
+    /// Waits until `reached`, the end of the job, or the timeout.
+    fn wait(
+        &self,
+        timeout: Duration,
+        reached: impl Fn(&Summary) -> bool,
+    ) -> MutexGuard<'_, Status> {
+        let waiting = |status: &mut Status| status.outcome.is_none() && !reached(&status.summary);
+        let waited = self.changed.wait_timeout_while(lock(&self.status), timeout, waiting);
+        waited.unwrap_or_else(PoisonError::into_inner).0
+    }
+}
+
+/// A job that has started. Its state can be read for as long as this handle lives, even after the
+/// job has ended. Dropping it stops the job and unlocks the state folder.
+pub struct Job {
+    pub(crate) shared: Arc<Shared>,
+    progress: Arc<Progress>,
+}
+
+impl Job {
+    pub(crate) fn start(dataflow: Dataflow, options: Options) -> Result<Self> {
+        let started = Instant::now();
+        options.check()?;
+        let (root, parts) = (options.state_folder(&dataflow.job), &dataflow.parts);
+        let outputs = parts.sinks.iter().filter_map(|sink| sink.part.folder());
+        let outputs =
+            outputs.chain(parts.exports.iter().map(|export| export.part.location().into()));
+        let own_folders = outputs.chain([root.clone()]).map(|folder| normalize(&folder)).collect();
+        let spout_context = SpoutContext { follow: options.follow, own_folders };
+        for spout in &parts.spouts {
+            contain(&spout.name, || spout.part.open(&spout_context))?;
+        }
+
+        let recovered = Recovered::open(options.disk.clone(), &root, &dataflow.job, options.fresh)?;
+        let catalog = catalog::reconcile(parts, recovered.ledger(), &options)?;
+        let (budget, txid) = (Budget::new(options.memory_bytes()), recovered.ledger().txid);
+        let check = |view: &_| catalog::check_rows(parts, &catalog, view);
+        let storage = Storage::start(recovered, &catalog, &root, options.backend, budget, check)?;
+
+        let (supervisor, messages) = mpsc::channel();
+        let shared = Arc::new(Shared {
+            dataflow,
+            options,
+            budget,
+            catalog,
+            storage,
+            spout_context,
+            supervisor,
+        });
+        let summary = Summary { resumed_txid: txid, txid, ..Summary::default() };
+        let status = Mutex::new(Status { summary, outcome: None });
+        let progress = Arc::new(Progress { status, changed: Condvar::new(), started });
+        let (own, report) = (shared.clone(), progress.clone());
+        spawn("leister-supervisor", move || {
+            report.end(contain("the job", || supervisor::run(&own, &report, messages)));
+        })?;
+        Ok(Self { shared, progress })
+    }
+
+    /// Tells the job to commit the batches it has begun, publish its output and end.
+    pub fn stop(&self) {
+        self.shared.tell(Message::Stop);
+    }
+
+    /// Waits for the job to end.
+    pub fn wait(&self) -> Result<Summary> {
+        loop {
+            if let Some(outcome) = self.wait_timeout(Duration::from_secs(3600)) {
+                return outcome;
+            }
+        }
+    }
+
+    /// Waits for the job to end, or gives `None` after `timeout`.
+    pub fn wait_timeout(&self, timeout: Duration) -> Option<Result<Summary>> {
+        let status = self.progress.wait(timeout, |_| false);
+        Some(status.outcome.clone()?.map(|()| status.summary.clone()))
+    }
+
+    /// Waits until `txid` is committed. It is an error if the job ends or `timeout` passes first.
+    pub fn wait_for_commit(&self, txid: u64, timeout: Duration) -> Result<()> {
+        let status = self.progress.wait(timeout, |summary| summary.txid >= txid);
+        match (&status.outcome, status.summary.txid) {
+            (_, reached) if reached >= txid => Ok(()),
+            (Some(Err(error)), _) => Err(error.clone()),
+            (Some(Ok(())), at) => {
+                Err(Error::failed(format!("the job ended at txid {at}, before {txid}")))
+            }
+            (None, at) => Err(Error::failed(format!("the job is still at txid {at}, not {txid}"))),
+        }
+    }
+
+    /// What the job has done so far.
+    pub fn summary(&self) -> Summary {
+        let status = lock(&self.progress.status);
+        let elapsed = if status.outcome.is_some() {
+            status.summary.elapsed
+        } else {
+            self.progress.started.elapsed()
+        };
+        Summary { elapsed, ..status.summary.clone() }
+    }
+
+    /// The committed value for `key` in the local state named `state`.
+    pub fn get<V: DeserializeOwned>(
+        &self,
+        state: &str,
+        key: &(impl Serialize + ?Sized),
+    ) -> Result<Option<V>> {
+        let (mut row, mut bytes) = (Vec::new(), Vec::new());
+        key::write_row(key, &mut row)?;
+        let found =
+            self.shared.storage.view().get(self.shared.state_id(state)?, &row, &mut bytes)?;
+        found.then(|| value::decode(&bytes)).transpose()
+    }
+
+    /// The rows of the local state named `state`, in key order and as of one commit.
+    pub fn rows<K, V>(&self, state: &str) -> Result<impl Iterator<Item = Result<(K, V)>> + '_>
+    where
+        K: DeserializeOwned + 'static,
+        V: DeserializeOwned + 'static,
+    {
+        self.shared.storage.view().rows(self.shared.state_id(state)?)
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        self.stop();
+        // Whoever wanted the outcome has called `wait`.
+        let _ = self.wait();
+        self.shared.storage.close();
+    }
+}
+
+impl std::fmt::Debug for Job {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Job").field(&self.shared.dataflow.job).field(&self.summary()).finish()
+    }
+}

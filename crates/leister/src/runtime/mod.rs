@@ -1,0 +1,28 @@
+//! Running a job: the threads, and what passes between them.
+//!
+//! ```text
+//!               ┌────────────── supervisor (runs the coordinator) ──────────────┐
+//!               ▼                           ▼                                   ▼
+//!            planner ──── batches ────► workers ──────── votes ────────► committer ──► exporter
+//! ```
+//!
+//! The planner and the workers make up one *generation*, which any failure ends.
+
+mod catalog;
+mod committer;
+pub(crate) mod dataflow;
+mod exchange;
+mod exporter;
+mod generation;
+mod job;
+pub(crate) mod operator;
+mod options;
+pub(crate) mod parcel;
+mod planner;
+pub(crate) mod sinks;
+pub(crate) mod spouts;
+mod supervisor;
+mod worker;
+
+pub use job::{Job, Summary};
+pub use options::Options;

@@ -1,0 +1,105 @@
+//! Parcels: records on their way from one stage to a partition of another.
+
+use super::operator::{Chunk, Flow};
+use crate::codec::Data;
+use crate::codec::value::{self, Blob};
+use crate::error::Result;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use std::any::Any;
+
+pub(crate) type Decode = fn(&[u8]) -> Result<Box<dyn Chunk>>;
+
+pub(crate) fn decode<T: Data>(bytes: &[u8]) -> Result<Box<dyn Chunk>> {
+    Ok(Box::new(value::decode::<Vec<T>>(bytes)?))
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Parcel {
+    pub stage: usize,
+    pub partition: usize,
+    /// Set by the sender: the worker that holds that partition for this batch.
+    pub worker: usize,
+    pub txid: u64,
+    pub order: Order,
+    payload: Payload,
+}
+
+/// A stage takes its parcels in this order, so records of one split, and one source partition's
+/// splits, stay in order whichever worker read them.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Order {
+    pub split: u64,
+    pub from_stage: usize,
+    pub from_worker: usize,
+    pub sequence: u64,
+}
+
+/// Between threads records stay objects. They become bytes only if the transport asks.
+pub(crate) enum Payload {
+    Objects {
+        chunk: Box<dyn Chunk>,
+        encode: fn(&dyn Chunk) -> Result<Blob>,
+    },
+    /// An error is carried to the receiver, since the transport has no way to report one.
+    Bytes(Result<Blob, String>),
+}
+
+impl Payload {
+    pub fn new<T: Data>(records: Vec<T>) -> Self {
+        Self::Objects {
+            chunk: Box::new(records),
+            encode: |chunk| value::encode(&(chunk as &dyn Any).downcast_ref::<Vec<T>>()),
+        }
+    }
+}
+
+impl Parcel {
+    pub fn new(stage: usize, partition: usize, split: u64, payload: Payload) -> Self {
+        Self {
+            stage,
+            partition,
+            worker: 0,
+            txid: 0,
+            order: Order { split, ..Order::default() },
+            payload,
+        }
+    }
+
+    /// Pushes the records into the receiving stage.
+    pub fn deliver(self, decode: Decode, flow: &mut Flow) -> Result<()> {
+        let mut chunk = match self.payload {
+            Payload::Objects { chunk, .. } => chunk,
+            Payload::Bytes(bytes) => decode(&bytes.map_err(crate::Error::failed)?)?,
+        };
+        flow.work.split = self.order.split;
+        flow.emit(&mut *chunk).map_err(|error| error.trace(|_| None))
+    }
+}
+
+impl Clone for Payload {
+    fn clone(&self) -> Self {
+        match self {
+            Self::Objects { chunk, encode } => {
+                Self::Objects { chunk: chunk.duplicate(), encode: *encode }
+            }
+            Self::Bytes(bytes) => Self::Bytes(bytes.clone()),
+        }
+    }
+}
+
+impl Serialize for Payload {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Objects { chunk, encode } => {
+                encode(&**chunk).map_err(|e| e.to_string()).serialize(out)
+            }
+            Self::Bytes(bytes) => bytes.serialize(out),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Payload {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        Deserialize::deserialize(from).map(Self::Bytes)
+    }
+}

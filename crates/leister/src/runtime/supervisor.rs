@@ -1,0 +1,305 @@
+//! The thread that runs the coordinator: it turns news into events, and carries out the actions.
+
+use super::generation::{Failure, Generation, Message, Shared};
+use super::job::Progress;
+use super::operator::Vote;
+use super::spouts::Batch;
+use super::{committer, planner};
+use crate::changelog::ledger::Entry;
+use crate::error::{Error, ErrorKind, Result, contain};
+use crate::sync::spawn;
+use crate::txn::{Action, Attempt, Coordinator, Cost, Event, Outcome, Rules, Severity, Sizer};
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::{Duration, Instant};
+
+/// How long a discarded generation gets to end before it is left behind.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+struct Supervisor<'a> {
+    shared: &'a Arc<Shared>,
+    progress: &'a Progress,
+    messages: Receiver<Message>,
+    /// Messages that were taken early, while looking for the earliest bad record.
+    put_back: VecDeque<Message>,
+    committer: Sender<committer::Request>,
+    generation: Option<Generation>,
+    sizer: Sizer,
+    planning: Option<Attempt>,
+    batches: BTreeMap<u64, Tally>,
+    /// The batch being committed, and its records read and written.
+    committing: Option<(Arc<Batch>, u64, u64)>,
+    failure: Option<Failure>,
+    stopped: bool,
+}
+
+struct Tally {
+    batch: Arc<Batch>,
+    votes: Vote,
+    longest: Duration,
+}
+
+fn severity(error: &Error) -> Severity {
+    match error.kind() {
+        ErrorKind::Retry => Severity::Retry,
+        ErrorKind::Unavailable => Severity::Outage,
+        _ => Severity::Fatal,
+    }
+}
+
+pub(super) fn run(
+    shared: &Arc<Shared>,
+    progress: &Progress,
+    messages: Receiver<Message>,
+) -> Result<()> {
+    let (committer, requests) = mpsc::channel();
+    let for_committer = shared.clone();
+    let thread = spawn("leister-commit", move || {
+        if let Err(error) = contain("the commit", || committer::run(&for_committer, requests)) {
+            for_committer.tell(Message::Written {
+                durable: false,
+                exported: 0,
+                failure: Some(error),
+            });
+        }
+    })?;
+    let options = &shared.options;
+    let mut supervisor = Supervisor {
+        shared,
+        progress,
+        messages,
+        put_back: VecDeque::new(),
+        committer,
+        generation: None,
+        sizer: Sizer::new(options.batch_timeout, shared.budget.batch_bytes / options.max_pending),
+        planning: None,
+        batches: BTreeMap::new(),
+        committing: None,
+        failure: None,
+        stopped: false,
+    };
+    let result = supervisor.supervise();
+    supervisor.generation.take().inspect(|generation| generation.halt(PATIENCE));
+    drop(supervisor);
+    // It reports its own failures.
+    let _ = thread.join();
+    result
+}
+
+impl Supervisor<'_> {
+    fn coordinator(&self) -> Coordinator {
+        let (options, changelog) = (&self.shared.options, self.shared.storage.changelog());
+        let rules = Rules {
+            workers: options.workers,
+            max_pending: options.max_pending,
+            max_attempts: options.max_attempts,
+            batch_timeout: options.batch_timeout,
+        };
+        let intents = changelog.ledger().intents.iter();
+        let next_attempts = intents.map(|(&txid, intent)| (txid, intent.attempt.saturating_add(1)));
+        Coordinator::new(rules, changelog.ledger().txid, next_attempts.collect())
+    }
+
+    fn supervise(&mut self) -> Result<()> {
+        let (mut coordinator, started) = (self.coordinator(), Instant::now());
+        loop {
+            let wait = coordinator
+                .deadline()
+                .map_or(Duration::MAX, |at| at.saturating_sub(started.elapsed()));
+            let message =
+                self.put_back.pop_front().or_else(|| self.messages.recv_timeout(wait).ok());
+            let event = message.map_or(Event::Tick, |message| self.receive(message));
+            for action in coordinator.handle(started.elapsed(), event) {
+                if let Some(outcome) = self.act(action)? {
+                    return self.conclude(outcome);
+                }
+            }
+        }
+    }
+
+    fn receive(&mut self, message: Message) -> Event {
+        match message {
+            Message::Planned(batch) => self.dispatch(batch),
+            Message::Exhausted(attempt) => Event::Exhausted { attempt },
+            Message::Voted(attempt, worker, vote) => {
+                if let Some(tally) =
+                    self.batches.get_mut(&attempt.txid).filter(|it| it.batch.attempt == attempt)
+                {
+                    tally.longest = tally.longest.max(vote.time);
+                    tally.votes.absorb(vote);
+                }
+                Event::Voted { attempt, worker }
+            }
+            Message::Written { durable, exported, failure } => {
+                self.written(durable, exported);
+                let failure = failure.map(|error| {
+                    self.note(Failure { error, attempt: None, halt: None, reading: None })
+                });
+                Event::Committed { durable, failure }
+            }
+            Message::Failed(failure) if failure.halt.as_ref().is_some_and(|halt| halt.is_set()) => {
+                Event::Tick
+            }
+            Message::Failed(failure) => {
+                Event::Failed { attempt: failure.attempt, severity: self.note(failure) }
+            }
+            Message::Stop => {
+                self.stopped = true;
+                self.progress.change(|summary| summary.stopped = true);
+                self.generation.iter().for_each(|it| it.ask_planner(planner::Request::Stop));
+                Event::Stop
+            }
+        }
+    }
+
+    fn dispatch(&mut self, batch: Arc<Batch>) -> Event {
+        let event = Event::Planned { attempt: batch.attempt, backlog: batch.backlog > 0 };
+        if let Some(generation) =
+            self.generation.as_ref().filter(|_| self.planning == Some(batch.attempt))
+        {
+            generation.dispatch(&batch);
+            let tally = Tally { batch, votes: Vote::default(), longest: Duration::ZERO };
+            self.batches.insert(tally.batch.attempt.txid, tally);
+        }
+        event
+    }
+
+    fn written(&mut self, durable: bool, exported: u64) {
+        let committed = self.committing.take().filter(|_| durable);
+        self.progress.change(|summary| {
+            summary.records_written += exported;
+            if let Some((batch, read, written)) = &committed {
+                (summary.txid, summary.backlog) = (batch.attempt.txid, batch.backlog);
+                summary.records_read += read;
+                summary.records_written += written;
+                summary.gaps += batch.gaps.len() as u64;
+            }
+        });
+        committed
+            .iter()
+            .flat_map(|(batch, ..)| &batch.gaps)
+            .for_each(|gap| tracing::warn!("gap in {gap}"));
+        self.generation.iter().for_each(Generation::wake);
+    }
+
+    /// Keeps a failure for the job's last words, unless a fatal one came first.
+    fn note(&mut self, failure: Failure) -> Severity {
+        let severity = severity(&failure.error);
+        if severity != Severity::Fatal {
+            let txid = failure.attempt.map_or(self.shared.storage.view().txid + 1, |it| it.txid);
+            tracing::warn!("txid {txid}: {}; going back to the last commit", failure.error);
+            self.progress.change(|summary| summary.retries += 1);
+        }
+        if self.failure.as_ref().is_none_or(|first| self::severity(&first.error) != Severity::Fatal)
+        {
+            self.failure = Some(failure);
+        }
+        severity
+    }
+
+    fn act(&mut self, action: Action) -> Result<Option<Outcome>> {
+        match action {
+            Action::Build => self.generation = Some(Generation::start(self.shared)?),
+            Action::Plan(attempt) => {
+                let allowance_bytes = match self.shared.options.batch_size {
+                    Some(_) => {
+                        (self.shared.budget.batch_bytes / self.shared.options.max_pending) as u64
+                    }
+                    None => self.sizer.allowance_bytes(),
+                };
+                self.planning = Some(attempt);
+                self.generation.iter().for_each(|it| {
+                    it.ask_planner(planner::Request::Plan { attempt, allowance_bytes })
+                });
+            }
+            Action::Commit(attempt) => self.commit(attempt),
+            Action::TimedOut(attempt) => {
+                self.sizer.timed_out();
+                let timeout = humantime::format_duration(self.shared.options.batch_timeout);
+                let error =
+                    Error::retry(format!("the batch took longer than --batch-timeout {timeout}"));
+                self.note(Failure { error, attempt: Some(attempt), halt: None, reading: None });
+            }
+            Action::Discard => self.discard()?,
+            Action::Close => {
+                self.ask_committer(committer::Request::Close { stopped: self.stopped })
+            }
+            Action::End(outcome) => return Ok(Some(outcome)),
+        }
+        Ok(None)
+    }
+
+    fn commit(&mut self, attempt: Attempt) {
+        let Tally { batch, votes, longest } =
+            self.batches.remove(&attempt.txid).expect("a batch with votes was dispatched");
+        if batch.backlog > 0 {
+            let Batch { allowance_bytes, .. } = *batch;
+            self.sizer.observe(Cost {
+                allowance_bytes,
+                time: longest,
+                memory_bytes: votes.memory_bytes,
+            });
+        }
+        self.committing = Some((batch.clone(), votes.records_read, votes.records_written));
+        self.ask_committer(committer::Request::Commit(batch, votes));
+    }
+
+    fn ask_committer(&mut self, request: committer::Request) {
+        if self.committer.send(request).is_err() {
+            let failure = Some(Error::failed("the thread that commits has ended"));
+            self.shared.tell(Message::Written { durable: false, exported: 0, failure });
+        }
+    }
+
+    fn discard(&mut self) -> Result<()> {
+        (self.planning, self.batches) = (None, BTreeMap::new());
+        let Some(generation) = self.generation.take() else { return Ok(()) };
+        let is_bad_record =
+            |it: &Failure| it.reading.is_some() && it.error.kind() == ErrorKind::Input;
+        let Some(failure) = self.failure.as_mut() else { return Ok(()) };
+        generation.halt(if is_bad_record(failure) {
+            self.shared.options.batch_timeout
+        } else {
+            PATIENCE
+        });
+
+        // Other workers have now finished the splits they were reading, and one may hold an
+        // earlier bad record.
+        let place = |it: &Failure| (it.attempt.map(|attempt| attempt.txid), it.reading);
+        for message in self.messages.try_iter() {
+            match message {
+                Message::Failed(other)
+                    if other.halt.as_ref().is_some_and(|it| generation.owns(it)) =>
+                {
+                    if is_bad_record(failure)
+                        && is_bad_record(&other)
+                        && place(&other) < place(failure)
+                    {
+                        *failure = other;
+                    }
+                }
+                other => self.put_back.push_back(other),
+            }
+        }
+
+        let mut changelog = self.shared.storage.changelog();
+        if failure.error.needs_other_input() && !changelog.ledger().intents.is_empty() {
+            changelog
+                .append(Entry::Release { txid: failure.attempt.map_or(0, |it| it.txid) }, &[])?;
+        }
+        Ok(())
+    }
+
+    fn conclude(&mut self, outcome: Outcome) -> Result<()> {
+        match (outcome, self.failure.take()) {
+            (Outcome::Done, _) | (_, None) => Ok(()),
+            (Outcome::Fatal, Some(failure)) => Err(failure.error),
+            (Outcome::GaveUp { txid, attempts }, Some(failure)) => Err(Error::failed(format!(
+                "txid {txid} failed {attempts} times, last with: {}; everything before it is \
+                 committed, so remove the cause and run again, or raise --max-attempts",
+                failure.error
+            ))),
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! A worker: it runs its partition of every stage, always for the oldest batch that can go on.
+
+use super::dataflow::{Source, Stage};
+use super::exchange::{Connection, Exchange};
+use super::generation::{Failure, Halt, Message, Shared};
+use super::operator::{Flow, Step, Vote, Work};
+use super::spouts::Batch;
+use crate::error::{Result, contain};
+use crate::fault::Point;
+use crate::io::BatchInfo;
+use std::cmp::Reverse;
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::mpsc::Receiver;
+use std::time::Instant;
+
+struct Worker<'a> {
+    shared: &'a Arc<Shared>,
+    halt: &'a Halt,
+    index: usize,
+    exchange: Exchange,
+    stages: Vec<RunningStage>,
+    /// The batches not yet voted for, in order.
+    batches: VecDeque<(Arc<Batch>, Vote)>,
+    parcels_sent: u64,
+    /// The spout and split being read, for a failure to name.
+    reading: Option<(usize, usize)>,
+}
+
+struct RunningStage {
+    steps: Vec<Step>,
+    /// The batch it is working on, or waiting for.
+    txid: u64,
+    work: Option<Work>,
+}
+
+pub(super) fn run(
+    shared: &Arc<Shared>,
+    halt: &Halt,
+    index: usize,
+    connection: Connection,
+    orders: &Receiver<Arc<Batch>>,
+) -> Result<()> {
+    let mut worker = Worker::new(shared, halt, index, connection)?;
+    while !halt.is_set() {
+        worker.batches.extend(orders.try_iter().map(|batch| (batch, Vote::default())));
+        let Some((batch, stage)) = worker.next_task() else {
+            worker.exchange.step_or_park();
+            continue;
+        };
+        if let Err(error) = worker.advance(stage, &batch) {
+            let (attempt, halt) = (Some(batch.attempt), Some(halt.clone()));
+            shared.tell(Message::Failed(Failure { error, attempt, halt, reading: worker.reading }));
+            break;
+        }
+        worker.exchange.step();
+    }
+    Ok(())
+}
+
+impl<'a> Worker<'a> {
+    fn new(
+        shared: &'a Arc<Shared>,
+        halt: &'a Halt,
+        index: usize,
+        connection: Connection,
+    ) -> Result<Self> {
+        let specs = &shared.dataflow.stages;
+        let mut exchange = Exchange::new(connection, specs.len());
+        let txid = shared.storage.view().txid + 1;
+        let partitions_of = |stage: usize| specs[stage].width.partitions(shared.options.workers);
+        let mut stages = Vec::new();
+        for (at, spec) in specs.iter().enumerate() {
+            exchange.advance(at, txid);
+            let steps = Step::build(&spec.steps, shared, partitions_of(at), &partitions_of)?;
+            stages.push(RunningStage { steps, txid, work: None });
+        }
+        Ok(Self {
+            shared,
+            halt,
+            index,
+            exchange,
+            stages,
+            batches: VecDeque::new(),
+            parcels_sent: 0,
+            reading: None,
+        })
+    }
+
+    /// The oldest batch that a stage can work on. Later stages go first, since they free memory.
+    fn next_task(&self) -> Option<(Arc<Batch>, usize)> {
+        let first = self.batches.front()?.0.attempt.txid;
+        let tasks = self.stages.iter().enumerate().filter_map(|(at, stage)| {
+            let (batch, _) = self.batches.get((stage.txid - first) as usize)?;
+            self.is_ready(&self.shared.dataflow.stages[at], stage.txid).then_some((batch, at))
+        });
+        let (batch, at) = tasks.min_by_key(|&(batch, at)| (batch.attempt.txid, Reverse(at)))?;
+        Some((batch.clone(), at))
+    }
+
+    fn is_ready(&self, spec: &Stage, txid: u64) -> bool {
+        match &spec.source {
+            Source::Spout(_) => true,
+            Source::Exchange { from, .. } => {
+                from.iter().all(|&at| self.exchange.is_complete(at, txid))
+            }
+        }
+    }
+
+    /// Does one piece of a stage's work on a batch: one split, or all that is left.
+    fn advance(&mut self, at: usize, batch: &Batch) -> Result<()> {
+        let (spec, workers) = (&self.shared.dataflow.stages[at], self.shared.options.workers);
+        let (txid, started) = (batch.attempt.txid, Instant::now());
+        let mut vote = Vote::default();
+        if let Some(partition) = spec.width.partition_of(self.index, txid, workers) {
+            let mut work = self.stages[at].work.take().unwrap_or_else(|| {
+                let (attempt, partitions) = (batch.attempt.number, spec.width.partitions(workers));
+                let info =
+                    BatchInfo { txid, attempt, clock_ms: batch.clock_ms, partition, partitions };
+                Work::new(info, self.shared.storage.view())
+            });
+            let finished = self.work_on(at, batch, &mut work)?;
+            self.send_parcels(at, &mut work);
+            work.vote.time += started.elapsed();
+            if !finished {
+                self.stages[at].work = Some(work);
+                return Ok(());
+            }
+            vote = work.vote;
+        }
+        self.stages[at].txid += 1;
+        self.exchange.advance(at, txid + 1);
+        self.tally(batch, vote)
+    }
+
+    /// Says whether the stage has finished the batch.
+    fn work_on(&mut self, at: usize, batch: &Batch, work: &mut Work) -> Result<bool> {
+        let Shared { dataflow, options, .. } = &**self.shared;
+        let mut flow = Flow { next: &mut self.stages[at].steps, work };
+        match &dataflow.stages[at].source {
+            &Source::Spout(spout) => {
+                let input = &batch.inputs[spout];
+                if let Some(split) = input.claim() {
+                    (flow.work.split, self.reading) = (split as u64, Some((spout, split)));
+                    contain(&dataflow.parts.spouts[spout].name, || {
+                        input.splits.read(split, &mut flow)
+                    })?;
+                    self.reading = None;
+                    return Ok(false);
+                }
+                options.faults.reach(Point::Read, batch.attempt.txid)?;
+            }
+            Source::Exchange { decode, .. } => {
+                let mut parcels = self.exchange.take(at, batch.attempt.txid);
+                parcels.sort_unstable_by_key(|parcel| parcel.order);
+                for parcel in parcels {
+                    if self.halt.is_set() {
+                        return Ok(false);
+                    }
+                    parcel.deliver(*decode, &mut flow)?;
+                }
+            }
+        }
+        flow.finish().map(|()| true)
+    }
+
+    fn send_parcels(&mut self, at: usize, work: &mut Work) {
+        let (stages, workers) = (&self.shared.dataflow.stages, self.shared.options.workers);
+        for parcel in &mut work.parcels {
+            parcel.txid = work.batch.txid;
+            parcel.worker =
+                stages[parcel.stage].width.worker_of(parcel.partition, parcel.txid, workers);
+            (parcel.order.from_stage, parcel.order.from_worker) = (at, self.index);
+            parcel.order.sequence = self.parcels_sent;
+            self.parcels_sent += 1;
+        }
+        self.exchange.send(at, &mut work.parcels);
+    }
+
+    /// Adds one stage's results, and votes once every stage has finished the batch.
+    fn tally(&mut self, batch: &Batch, results: Vote) -> Result<()> {
+        let txid = batch.attempt.txid;
+        if let Some((_, vote)) = self.batches.iter_mut().find(|(b, _)| b.attempt.txid == txid) {
+            vote.absorb(results);
+        }
+        if self.stages.iter().all(|stage| stage.txid > txid)
+            && let Some((_, vote)) = self.batches.pop_front()
+        {
+            self.shared.options.faults.reach(Point::Processed, txid)?;
+            self.shared.tell(Message::Voted(batch.attempt, self.index, vote));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,21 @@
+//! Local state.
+//!
+//! A worker changes objects in its [`Table`]s and seals each batch's changes into runs. A commit
+//! appends those runs to the changelog and puts them on top of the [`View`], which is all that
+//! queries ever read. In the background, the store takes in the view's runs.
+
+mod budget;
+mod index;
+#[cfg(test)]
+mod simulation;
+mod storage;
+mod store;
+mod table;
+mod view;
+
+pub(crate) use budget::Budget;
+pub(crate) use index::Index;
+pub(crate) use storage::Storage;
+pub use store::Backend;
+pub(crate) use table::{Delta, Slot, Table};
+pub(crate) use view::View;

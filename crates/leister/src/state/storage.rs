@@ -1,0 +1,282 @@
+//! A job's durable state: the changelog, the committed view, and the background work that keeps
+//! both of them short.
+
+use super::budget::Budget;
+use super::store::{self, Backend, Mark, Reader, Store};
+use super::table::Delta;
+use super::view::{Tail, View};
+use crate::changelog::cursor::{Cursor, Row};
+use crate::changelog::ledger::{Catalog, CommitRecord, Entry, RunInfo, StateId};
+use crate::changelog::{Changelog, PendingSnapshot, Recovered};
+use crate::error::{Error, Result, contain};
+use crate::sync::{lock, spawn};
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, mpsc};
+use std::thread::JoinHandle;
+
+/// The store takes in the tail when a read could have to search this many runs.
+const MAX_TAIL_DEPTH: usize = 64;
+
+pub(crate) struct Storage {
+    changelog: Mutex<Changelog>,
+    view: Mutex<Arc<View>>,
+    /// `None` once closed.
+    store: Mutex<Option<Arc<dyn Store>>>,
+    background: Mutex<Background>,
+    cancelled: Arc<AtomicBool>,
+    job_id: u64,
+    backend: Backend,
+    budget: Budget,
+}
+
+#[derive(Default)]
+struct Background {
+    flush: Option<JoinHandle<Result<()>>>,
+    snapshot: Option<JoinHandle<Result<()>>>,
+    /// What has been committed since the last flush began, which a start would have to read.
+    unflushed_bytes: usize,
+}
+
+/// Joins a thread if it has ended or `wait` is set, and passes on its error.
+fn reap(thread: &mut Option<JoinHandle<Result<()>>>, wait: bool) -> Result<()> {
+    match thread.take_if(|thread| wait || thread.is_finished()) {
+        Some(thread) => contain("the store", || {
+            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        }),
+        None => Ok(()),
+    }
+}
+
+impl Storage {
+    /// Brings the store up to the last commit and, if `check` accepts the rows, starts writing
+    /// under `catalog`.
+    pub fn start(
+        recovered: Recovered,
+        catalog: &Catalog,
+        root: &Path,
+        backend: Backend,
+        budget: Budget,
+        check: impl FnOnce(&View) -> Result<()>,
+    ) -> Result<Arc<Self>> {
+        let store = store::open(backend, root, budget.store_cache_bytes)?;
+        let (tail, unflushed_bytes) = restore(&recovered, catalog, &*store, backend, budget)?;
+        let (job_id, txid) = (recovered.id(), recovered.ledger().txid);
+        let view = View { txid, tail, flushing: Tail::default(), store: store.reader() };
+        check(&view)?;
+        let mut changelog = Changelog::start(recovered)?;
+        if changelog.ledger().catalog != *catalog {
+            changelog.append(Entry::Catalog(catalog.clone()), &[])?;
+        }
+        Ok(Arc::new(Self {
+            changelog: Mutex::new(changelog),
+            view: Mutex::new(Arc::new(view)),
+            store: Mutex::new(Some(store)),
+            background: Mutex::new(Background { unflushed_bytes, ..Background::default() }),
+            cancelled: Arc::default(),
+            job_id,
+            backend,
+            budget,
+        }))
+    }
+
+    pub fn job_id(&self) -> u64 {
+        self.job_id
+    }
+
+    pub fn view(&self) -> Arc<View> {
+        lock(&self.view).clone()
+    }
+
+    pub fn changelog(&self) -> MutexGuard<'_, Changelog> {
+        lock(&self.changelog)
+    }
+
+    /// The commit point. Only one thread calls this and `maintain`.
+    pub fn commit(&self, mut record: CommitRecord, deltas: Vec<Delta>) -> Result<()> {
+        let runs: Vec<_> = deltas.iter().map(|delta| delta.run.bytes()).collect();
+        let info =
+            |delta: &Delta| RunInfo { state: delta.state, bytes: delta.run.bytes().len() as u64 };
+        record.runs = deltas.iter().map(info).collect();
+        record.growth = deltas.iter().map(|delta| delta.growth).sum();
+        let txid = record.txid;
+        self.changelog().append(Entry::Commit(record), &runs)?;
+        lock(&self.background).unflushed_bytes += runs.iter().map(|run| run.len()).sum::<usize>();
+
+        let mut tail = self.view().tail.clone();
+        deltas.into_iter().try_for_each(|delta| tail.push(delta.state, delta.run))?;
+        self.change_view(|view| (view.txid, view.tail) = (txid, tail));
+        Ok(())
+    }
+
+    fn change_view(&self, change: impl FnOnce(&mut View)) {
+        change(Arc::make_mut(&mut lock(&self.view)));
+    }
+
+    /// Starts whatever background work is due, and waits for it only if it has fallen far behind.
+    pub fn maintain(self: &Arc<Self>) -> Result<()> {
+        let background = &mut *lock(&self.background);
+        let tail = self.view().tail.clone();
+        let limit = match self.backend {
+            Backend::Disk => self.budget.tail_bytes,
+            // Its flush copies every row, so the tail must grow with them.
+            Backend::Memory => {
+                self.budget.tail_bytes.max(self.changelog().ledger().live_bytes() as usize)
+            }
+        };
+        let fullness = (background.unflushed_bytes / limit).max(tail.depth() / MAX_TAIL_DEPTH);
+        reap(&mut background.flush, fullness >= 2)?;
+        reap(&mut background.snapshot, false)?;
+
+        let mut changelog = self.changelog();
+        let worth_a_snapshot =
+            2 * changelog.ledger().live_bytes() + self.budget.changelog_slack_bytes;
+        let wants_snapshot = background.snapshot.is_none() && changelog.bytes() > worth_a_snapshot;
+        let Some(store) = lock(&self.store).clone() else { return Ok(()) };
+        if background.flush.is_some() || (fullness == 0 && !wants_snapshot) {
+            return Ok(());
+        }
+
+        // A snapshot is always read from the store, so the store is never older than the snapshot.
+        let (flushed, reader) = mpsc::channel();
+        if wants_snapshot {
+            let (this, pending) = (self.clone(), changelog.begin_snapshot()?);
+            let states: Vec<_> = changelog.ledger().catalog.states().map(|(_, id)| id).collect();
+            background.snapshot = Some(spawn("leister-snapshot", move || match reader.recv() {
+                Ok(reader) => this.snapshot(pending, &states, reader),
+                Err(_flush_failed) => Ok(()),
+            })?);
+        } else {
+            changelog.roll()?;
+        }
+        let ledger = changelog.ledger();
+        let mark = Mark { job_id: self.job_id, drops: ledger.catalog.drops, txid: ledger.txid };
+        self.change_view(|view| view.flushing = std::mem::take(&mut view.tail));
+        background.unflushed_bytes = 0;
+        let this = self.clone();
+        background.flush = Some(spawn("leister-flush", move || {
+            store.ingest(this.cancellable(tail.changes()), Some(mark))?;
+            let reader = store.reader();
+            this.change_view(|view| {
+                (view.flushing, view.store) = (Tail::default(), reader.clone())
+            });
+            let _ = flushed.send(reader);
+            Ok(())
+        })?);
+        Ok(())
+    }
+
+    fn snapshot(
+        &self,
+        pending: PendingSnapshot,
+        states: &[StateId],
+        reader: Arc<dyn Reader>,
+    ) -> Result<()> {
+        let rows = states.iter().map(|&state| Ok((state, reader.range(state, &[], None)?)));
+        let info = pending.write(self.cancellable(rows.collect::<Result<_>>()?))?;
+        self.changelog().finish_snapshot(info)
+    }
+
+    fn cancellable(
+        &self,
+        states: Vec<(StateId, Box<dyn Cursor>)>,
+    ) -> Vec<(StateId, Box<dyn Cursor>)> {
+        let wrap = |rows| Box::new(Cancellable { rows, cancelled: self.cancelled.clone() }) as _;
+        states.into_iter().map(|(state, rows)| (state, wrap(rows))).collect()
+    }
+
+    /// Waits for a snapshot under way. A job that is run often and briefly would otherwise never
+    /// finish one.
+    pub fn finish_snapshot(&self) -> Result<()> {
+        let background = &mut *lock(&self.background);
+        reap(&mut background.flush, background.snapshot.is_some())?;
+        reap(&mut background.snapshot, true)
+    }
+
+    #[cfg(test)]
+    pub fn finish_background_work(&self) -> Result<()> {
+        reap(&mut lock(&self.background).flush, true).and(self.finish_snapshot())
+    }
+
+    /// Drops the background work, which the next run does again, and unlocks the folder.
+    pub fn close(&self) {
+        self.cancelled.store(true, Ordering::Relaxed);
+        let background = &mut *lock(&self.background);
+        let _cancelled = (reap(&mut background.flush, true), reap(&mut background.snapshot, true));
+        *lock(&self.store) = None;
+        self.change_view(|view| {
+            (view.tail, view.flushing, view.store) =
+                (Tail::default(), Tail::default(), Arc::new(Closed));
+        });
+        self.changelog().close();
+    }
+}
+
+/// Replays what the store lacks into a tail, and returns that with the bytes it took to read.
+fn restore(
+    recovered: &Recovered,
+    catalog: &Catalog,
+    store: &dyn Store,
+    backend: Backend,
+    budget: Budget,
+) -> Result<(Tail, usize)> {
+    let ledger = recovered.ledger();
+    let usable = ledger.snapshot.map_or(0, |snapshot| snapshot.txid)..=ledger.txid;
+    let mark = store.mark()?.filter(|mark| {
+        (mark.job_id, mark.drops) == (recovered.id(), catalog.drops) && usable.contains(&mark.txid)
+    });
+    if mark.is_none() {
+        store.clear()?;
+    }
+    let (mut tail, mut bytes, mut spilled) = (Tail::default(), 0, false);
+    recovered.replay(mark.map(|mark| mark.txid), |state, run| {
+        if catalog.states().all(|(_, id)| id != state) {
+            return Ok(());
+        }
+        bytes += run.bytes().len();
+        tail.push(state, Arc::new(run))?;
+        if backend != Backend::Memory && bytes > 3 * budget.tail_bytes {
+            (bytes, spilled) = (0, true);
+            store.ingest(std::mem::take(&mut tail).changes(), mark)?;
+        }
+        Ok(())
+    })?;
+    if spilled {
+        let mark = Mark { job_id: recovered.id(), drops: catalog.drops, txid: ledger.txid };
+        store.ingest(tail.changes(), Some(mark))?;
+        return Ok((Tail::default(), 0));
+    }
+    Ok((tail, bytes))
+}
+
+struct Cancellable {
+    rows: Box<dyn Cursor>,
+    cancelled: Arc<AtomicBool>,
+}
+
+impl Cursor for Cancellable {
+    fn row(&self) -> Option<Row<'_>> {
+        self.rows.row()
+    }
+
+    fn advance(&mut self) -> Result<()> {
+        if self.cancelled.load(Ordering::Relaxed) { Err(ended()) } else { self.rows.advance() }
+    }
+}
+
+fn ended() -> Error {
+    Error::failed("the job has ended")
+}
+
+/// Stands in for the store once the job has ended, so that no handle keeps its files open.
+struct Closed;
+
+impl Reader for Closed {
+    fn get(&self, _: StateId, _: &[u8], _: &mut Vec<u8>) -> Result<bool> {
+        Err(ended())
+    }
+
+    fn range(&self, _: StateId, _: &[u8], _: Option<&[u8]>) -> Result<Box<dyn Cursor>> {
+        Err(ended())
+    }
+}

@@ -1,0 +1,178 @@
+//! The store of the `disk` backend, on fjall. Rows arrive by bulk ingestion only, which syncs its
+//! own files and leaves fjall's journal empty.
+
+use super::{Mark, Reader, Store, memory};
+use crate::changelog::cursor::{Cursor, Row};
+use crate::changelog::ledger::StateId;
+use crate::codec::value;
+use crate::error::{Error, Result};
+use crate::sync::lock;
+use fjall::config::{PartitioningPolicy, PinningPolicy};
+use fjall::{Database, Keyspace, KeyspaceCreateOptions, KvPair, Readable, Snapshot};
+use smallvec::SmallVec;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+/// No state has the id 0.
+const MARK_KEY: [u8; 2] = [0, 0];
+
+pub(super) struct Fjall {
+    dir: Arc<Path>,
+    cache_bytes: usize,
+    /// Created by the first ingestion, so that a job with little state never pays for it.
+    open: Mutex<Option<Open>>,
+}
+
+#[derive(Clone)]
+struct Open {
+    rows: Keyspace,
+    database: Database,
+}
+
+fn failure(dir: &Path, error: fjall::Error) -> Error {
+    match error {
+        fjall::Error::Io(error) | fjall::Error::Storage(fjall::LsmError::Io(error))
+            if error.raw_os_error().is_some() =>
+        {
+            Error::io("use the store", dir, &error)
+        }
+        other => Error::state(format!(
+            "{}: the store is damaged ({other}); delete this one folder, and the next run \
+             rebuilds it from the changelog",
+            dir.display()
+        )),
+    }
+}
+
+fn row_key(state: StateId, key: &[u8]) -> SmallVec<[u8; 64]> {
+    let mut row = SmallVec::from_slice(&state.to_be_bytes());
+    row.extend_from_slice(key);
+    row
+}
+
+impl Fjall {
+    pub fn open(dir: PathBuf, cache_bytes: usize) -> Result<Self> {
+        let this = Self { dir: dir.into(), cache_bytes, open: Mutex::default() };
+        if this.dir.exists() {
+            match this.connect() {
+                Ok(_) => {}
+                Err(error @ fjall::Error::Locked) => return Err(failure(&this.dir, error)),
+                Err(error) => {
+                    tracing::warn!("{}: rebuilding the store: {error}", this.dir.display());
+                    this.clear()?;
+                }
+            }
+        }
+        Ok(this)
+    }
+
+    fn connect(&self) -> fjall::Result<Open> {
+        if let Some(open) = &*lock(&self.open) {
+            return Ok(open.clone());
+        }
+        let database = Database::builder(&self.dir)
+            .cache_size(self.cache_bytes as u64)
+            .worker_threads(1)
+            .open()?;
+        // Whole indexes and filters would stay in memory, outside the budget.
+        let rows = database.keyspace("rows", || {
+            KeyspaceCreateOptions::default()
+                .index_block_partitioning_policy(PartitioningPolicy::all(true))
+                .filter_block_partitioning_policy(PartitioningPolicy::all(true))
+                .index_block_pinning_policy(PinningPolicy::all(false))
+                .filter_block_pinning_policy(PinningPolicy::all(false))
+        })?;
+        Ok(lock(&self.open).insert(Open { rows, database }).clone())
+    }
+}
+
+impl Store for Fjall {
+    fn mark(&self) -> Result<Option<Mark>> {
+        let Some(open) = lock(&self.open).clone() else { return Ok(None) };
+        let bytes = open.rows.get(MARK_KEY).map_err(|error| failure(&self.dir, error))?;
+        Ok(bytes.and_then(|bytes| value::decode(&bytes).ok()).flatten())
+    }
+
+    fn clear(&self) -> Result<()> {
+        *lock(&self.open) = None;
+        // Renamed first: a half-removed store might still open, mark and all.
+        let doomed = self.dir.with_extension("old");
+        let remove = |()| if doomed.exists() { std::fs::remove_dir_all(&doomed) } else { Ok(()) };
+        remove(())
+            .and_then(
+                |()| if self.dir.exists() { std::fs::rename(&self.dir, &doomed) } else { Ok(()) },
+            )
+            .and_then(remove)
+            .map_err(|error| Error::io("remove", &self.dir, &error))
+    }
+
+    fn ingest(&self, states: Vec<(StateId, Box<dyn Cursor>)>, mark: Option<Mark>) -> Result<()> {
+        let failed = |error| failure(&self.dir, error);
+        let open = self.connect().map_err(failed)?;
+        // One ingestion becomes visible all at once, so the mark can go first, where it sorts.
+        let mut ingestion = open.rows.start_ingestion().map_err(failed)?;
+        ingestion.write(MARK_KEY, &value::encode(&mark)?[..]).map_err(failed)?;
+        for (state, mut rows) in states {
+            while let Some(Row { key, value }) = rows.row() {
+                match value {
+                    Some(value) => ingestion.write(&row_key(state, key)[..], value),
+                    None => ingestion.write_tombstone(&row_key(state, key)[..]),
+                }
+                .map_err(failed)?;
+                rows.advance()?;
+            }
+        }
+        ingestion.finish().map_err(failed)
+    }
+
+    fn reader(&self) -> Arc<dyn Reader> {
+        match lock(&self.open).clone() {
+            Some(open) => {
+                Arc::new(Frozen { snapshot: open.database.snapshot(), open, dir: self.dir.clone() })
+            }
+            None => Arc::new(memory::Rows::default()),
+        }
+    }
+}
+
+struct Frozen {
+    snapshot: Snapshot,
+    open: Open,
+    dir: Arc<Path>,
+}
+
+impl Reader for Frozen {
+    fn get(&self, state: StateId, key: &[u8], value: &mut Vec<u8>) -> Result<bool> {
+        let found = self.snapshot.get(&self.open.rows, row_key(state, key));
+        let found = found.map_err(|error| failure(&self.dir, error))?;
+        Ok(found.map(|bytes| value.extend_from_slice(&bytes)).is_some())
+    }
+
+    fn range(&self, state: StateId, from: &[u8], to: Option<&[u8]>) -> Result<Box<dyn Cursor>> {
+        // No key group is this high.
+        let (from, to) = (row_key(state, from), row_key(state, to.unwrap_or(&[0xff, 0xff])));
+        let rows = self.snapshot.range(&self.open.rows, from.clone()..to.max(from));
+        let mut cursor = Rows { rows, current: None, dir: self.dir.clone() };
+        cursor.advance()?;
+        Ok(Box::new(cursor))
+    }
+}
+
+struct Rows {
+    rows: fjall::Iter,
+    current: Option<KvPair>,
+    dir: Arc<Path>,
+}
+
+impl Cursor for Rows {
+    fn row(&self) -> Option<Row<'_>> {
+        let (key, value) = self.current.as_ref()?;
+        Some(Row { key: &key[size_of::<StateId>()..], value: Some(value) })
+    }
+
+    fn advance(&mut self) -> Result<()> {
+        let next = self.rows.next().map(fjall::Guard::into_inner).transpose();
+        self.current = next.map_err(|error| failure(&self.dir, error))?;
+        Ok(())
+    }
+}

@@ -1,0 +1,79 @@
+//! A spout whose batches a test writes out.
+
+use crate::codec::Record;
+use crate::error::Result;
+use crate::io::spout::{Plan, Replay, Spout};
+use crate::io::{BatchInfo, Emitter};
+use crate::sync::lock;
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+/// Even small batches are cut into up to this many splits, so that tests exercise several workers.
+const SPLITS: usize = 4;
+
+/// A transactional spout that gives each batch pushed to it, even an empty one, its own txid.
+/// Clones share one script, which outlasts a run, so a second run resumes in it.
+#[derive(Clone, Debug)]
+pub struct ScriptedSpout<T>(Arc<Mutex<Vec<Vec<T>>>>);
+
+impl<T> Default for ScriptedSpout<T> {
+    fn default() -> Self {
+        Self(Arc::default())
+    }
+}
+
+impl<T> ScriptedSpout<T> {
+    /// A spout with no batches yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A spout with these batches.
+    pub fn from_batches(batches: impl IntoIterator<Item = impl IntoIterator<Item = T>>) -> Self {
+        Self(Arc::new(Mutex::new(batches.into_iter().map(Vec::from_iter).collect())))
+    }
+
+    /// Adds a batch, which a job that follows picks up. Returns the batch's number, from 1, which
+    /// is its txid if the job has no other spout.
+    pub fn push(&self, batch: impl IntoIterator<Item = T>) -> u64 {
+        let mut batches = lock(&self.0);
+        batches.push(Vec::from_iter(batch));
+        batches.len() as u64
+    }
+}
+
+impl<T: Record> Spout for ScriptedSpout<T> {
+    type Record = T;
+    type Position = usize;
+    type Split = (usize, Range<usize>);
+
+    fn replay(&self) -> Replay {
+        Replay::Transactional
+    }
+
+    fn plan(&self, plan: &mut Plan<usize, Self::Split>) -> Result<()> {
+        let (batches, next) = (lock(&self.0), plan.position("script").copied().unwrap_or(0));
+        if let Some(batch) = batches.get(next) {
+            let size = batch.len().div_ceil(SPLITS).max(1);
+            for start in (0..batch.len()).step_by(size) {
+                plan.add((next, start..batch.len().min(start + size)));
+            }
+            plan.set_position("script", next + 1);
+            plan.add_backlog((batches.len() - next - 1) as u64);
+        }
+        plan.poll_after(Duration::from_millis(1));
+        Ok(())
+    }
+
+    fn read(
+        &self,
+        (batch, range): &Self::Split,
+        out: &mut Emitter<T>,
+        _: &BatchInfo,
+    ) -> Result<()> {
+        let records = lock(&self.0)[*batch][range.clone()].to_vec();
+        out.emit_all(records);
+        Ok(())
+    }
+}

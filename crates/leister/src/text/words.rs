@@ -1,0 +1,121 @@
+//! Splitting on white space, 64 bytes at a time.
+
+use super::{INLINE_BYTES, Text};
+use wide::u8x16;
+
+const WINDOW: usize = 64;
+
+/// The words of `line`: exactly those of [`str::split_whitespace`], several times faster where
+/// the text is ASCII.
+#[inline]
+pub fn words(line: &str) -> impl Iterator<Item = Text> {
+    Words { line, next_window: 0, window: 0, starts: 0, ends: 0 }
+}
+
+struct Words<'a> {
+    line: &'a str,
+    next_window: usize,
+    /// Where the bits of `starts` and `ends` count from.
+    window: usize,
+    /// The first byte of each word in the window that is still to come, and the byte after it.
+    starts: u64,
+    ends: u64,
+}
+
+/// The 16 bytes from `at`, with zeros past the end, in one load where the line is long enough.
+#[inline(always)]
+fn load(bytes: &[u8], at: usize) -> u128 {
+    let Some(last) = bytes.len().checked_sub(16) else { return load_short(bytes, at) };
+    let from = at.min(last);
+    let block = bytes[from..].first_chunk().copied().unwrap_or_default();
+    u128::from_le_bytes(block) >> (8 * (at - from) % 128)
+}
+
+#[inline(never)]
+fn load_short(bytes: &[u8], at: usize) -> u128 {
+    bytes[at..].iter().rev().fold(0, |bits, &byte| bits << 8 | u128::from(byte))
+}
+
+/// For the window from `at`: a bit for each blank or missing byte, and one for each outside ASCII.
+#[inline(always)]
+fn classify(bytes: &[u8], at: usize) -> (u64, u64) {
+    let block = |block: [u8; 16]| {
+        let block = u8x16::from_array(block);
+        let from_tab = block - u8x16::splat(b'\t');
+        let is_control = from_tab.min(u8x16::splat(b'\r' - b'\t')).simd_eq(from_tab);
+        let blanks = block.simd_eq(u8x16::splat(b' ')) | is_control;
+        (u64::from(blanks.to_bitmask()), u64::from(block.to_bitmask()))
+    };
+    let (mut blanks, mut wide) = (0, 0);
+    match bytes.len().checked_sub(16) {
+        None => (blanks, wide) = block(load_short(bytes, at).to_le_bytes()),
+        Some(last) => {
+            for offset in (0..WINDOW).step_by(16) {
+                // Near the end, the load moves back and its bits are shifted to match.
+                let from = (at + offset).min(last);
+                let found = block(bytes[from..].first_chunk().copied().unwrap_or_default());
+                let back = (at + offset - from).min(16);
+                blanks |= found.0 >> back << offset;
+                wide |= found.1 >> back << offset;
+            }
+        }
+    }
+    (blanks | u64::MAX.unbounded_shl((bytes.len() - at).min(WINDOW) as u32), wide)
+}
+
+impl Words<'_> {
+    /// Finds the words that end within the next window. If it cannot, it returns one word.
+    #[inline(always)]
+    fn scan(&mut self) -> Option<Text> {
+        let (blanks, wide) = classify(self.line.as_bytes(), self.next_window);
+        if blanks == 0 || wide != 0 {
+            return self.scan_slowly();
+        }
+        // A word that runs off the window starts the next one.
+        let whole = WINDOW - blanks.leading_zeros() as usize;
+        let after_blank = blanks << 1 | 1;
+        self.starts = !blanks & after_blank & u64::MAX >> (WINDOW - whole);
+        self.ends = blanks & !after_blank;
+        self.window = self.next_window;
+        self.next_window += whole;
+        None
+    }
+
+    #[inline(never)]
+    fn scan_slowly(&mut self) -> Option<Text> {
+        let rest = self.line[self.next_window..].trim_start();
+        let word = rest.split(char::is_whitespace).next().unwrap_or_default();
+        self.next_window = self.line.len() - rest.len() + word.len();
+        (!word.is_empty()).then(|| word.into())
+    }
+
+    #[inline(always)]
+    fn take_word(&mut self) -> Text {
+        let (start, end) =
+            (self.starts.trailing_zeros() as usize, self.ends.trailing_zeros() as usize);
+        self.starts &= self.starts - 1;
+        self.ends &= self.ends - 1;
+        let (start, len) = (self.window + start, end - start);
+        match len <= INLINE_BYTES {
+            true => Text::inline(load(self.line.as_bytes(), start), len),
+            false => self.line[start..start + len].into(),
+        }
+    }
+}
+
+impl Iterator for Words<'_> {
+    type Item = Text;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Text> {
+        while self.starts == 0 {
+            if self.next_window >= self.line.len() {
+                return None;
+            }
+            if let Some(word) = self.scan() {
+                return Some(word);
+            }
+        }
+        Some(self.take_word())
+    }
+}
