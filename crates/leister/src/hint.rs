@@ -2,17 +2,26 @@
 //! is the only `unsafe` code in the library. `docs/performance.md` has what they gain.
 #![allow(unsafe_code)]
 
-/// Starts loading `item` into the processor's cache.
+/// Starts loading `item` into the processor's cache. The pointer need not be valid.
 #[inline(always)]
-pub(crate) fn prefetch<T>(item: &T) {
+pub(crate) fn prefetch<T>(item: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 has SSE, and a prefetch neither faults nor changes memory.
     unsafe {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(item).cast());
+        _mm_prefetch::<_MM_HINT_T0>(item.cast());
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = item;
+}
+
+/// Makes room for one more item in a vector that may grow large and is read at random.
+#[inline]
+pub(crate) fn make_room<T>(vector: &mut Vec<T>) {
+    if vector.len() == vector.capacity() {
+        vector.reserve(1);
+        prefer_huge_pages(vector);
+    }
 }
 
 /// Asks for huge pages under a large vector, which spares random access most of its TLB misses.

@@ -1,6 +1,7 @@
 //! The collector that spouts and steps hand their records to.
 
 use crate::error::{Error, Result};
+use std::mem::ManuallyDrop;
 
 /// Records travel between steps this many at a time, so that they stay in the processor's cache.
 pub(crate) const CHUNK_RECORDS: usize = 1024;
@@ -40,10 +41,25 @@ impl<'a, T> Emitter<'a, T> {
     /// Emits one record.
     #[inline]
     pub fn emit(&mut self, record: T) {
-        self.chunk.push(record);
+        // With no path that drops it, the record can stay in registers. Going through the stack
+        // doubled the cost of emitting a word.
+        let record = ManuallyDrop::new(record);
+        // A vector of empty records is never full.
+        if size_of::<T>() == 0 && self.chunk.len() >= CHUNK_RECORDS {
+            self.flush();
+        }
+        while self.chunk.len() >= self.chunk.capacity() {
+            self.make_room();
+        }
+        self.chunk.push(ManuallyDrop::into_inner(record));
+    }
+
+    #[cold]
+    fn make_room(&mut self) {
         if self.chunk.len() >= CHUNK_RECORDS {
             self.flush();
         }
+        self.chunk.reserve(1);
     }
 
     /// Emits each of `records`.

@@ -1,6 +1,6 @@
 //! Grouping records by key within one batch.
 
-use crate::codec::Key;
+use crate::codec::{Key, key};
 use crate::error::Result;
 use crate::hint;
 use crate::state::Index;
@@ -56,11 +56,17 @@ pub(crate) struct Groups<K, V> {
     index: Index,
     hasher: RandomState,
     entries: Vec<(K, V)>,
+    scratch: Vec<u8>,
 }
 
 impl<K, V> Default for Groups<K, V> {
     fn default() -> Self {
-        Self { index: Index::default(), hasher: RandomState::default(), entries: Vec::new() }
+        Self {
+            index: Index::default(),
+            hasher: RandomState::default(),
+            entries: Vec::new(),
+            scratch: Vec::new(),
+        }
     }
 }
 
@@ -114,11 +120,14 @@ impl<K: Key, V> Groups<K, V> {
             *hash = self.hasher.hash_one(key.borrow());
             self.index.prefetch(*hash);
         }
-        for (index, ((&hash, key), record)) in hashes.iter().zip(keys).zip(records).enumerate() {
-            let key = key.borrow();
-            match self.index.find(hash, |at| self.entries[at].0 == *key) {
-                Some(at) => add(&mut self.entries[at].1, record),
-                None => init(record).map(|value| self.insert(hash, key.clone(), value)),
+        let mut guesses = [0; BLOCK];
+        for (guess, &hash) in guesses.iter_mut().zip(&hashes[..keys.len()]) {
+            *guess = self.index.guess(hash, &self.entries);
+        }
+        for (index, ((&guess, key), record)) in guesses.iter().zip(keys).zip(records).enumerate() {
+            match self.entries.get_mut(guess) {
+                Some((guessed, value)) if guessed == key.borrow() => add(value, record),
+                _ => self.fold_unguessed(hashes[index], key.borrow(), record, init, add),
             }
             .map_err(|error| error.for_record(index))?;
         }
@@ -126,12 +135,22 @@ impl<K: Key, V> Groups<K, V> {
     }
 
     #[inline(never)]
-    fn insert(&mut self, hash: u64, key: K, value: V) {
-        if self.entries.len() == self.entries.capacity() {
-            self.entries.reserve(1);
-            hint::prefer_huge_pages(&mut self.entries);
+    fn fold_unguessed<T>(
+        &mut self,
+        hash: u64,
+        key: &K,
+        record: &T,
+        init: &impl Fn(&T) -> Result<V>,
+        add: &impl Fn(&mut V, &T) -> Result<()>,
+    ) -> Result<()> {
+        if let Some(at) = self.index.find(hash, |at| self.entries[at].0 == *key) {
+            return add(&mut self.entries[at].1, record);
         }
+        // A key that cannot be stored is refused here, where its record can still be named.
+        key::write_row(key, &mut self.scratch)?;
+        hint::make_room(&mut self.entries);
+        self.entries.push((key.clone(), init(record)?));
         self.index.push(hash);
-        self.entries.push((key, value));
+        Ok(())
     }
 }

@@ -50,6 +50,7 @@ impl<K: Key, U: Data, V: Data> Operator for Persist<K, U, V> {
             rows.extend_from_slice(&row);
             ends.push((rows.len(), self.table.prefetch(&row)));
         }
+        ends.iter().for_each(|&(_, hash)| self.table.prefetch_entry(hash));
         let mut start = 0;
         for ((key, update), (end, hash)) in updates.drain(..).zip(ends) {
             self.waiting.push((self.table.slot(&rows[start..end], hash), key, update));

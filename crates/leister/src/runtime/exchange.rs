@@ -60,7 +60,9 @@ pub(super) struct Exchange {
 
 impl Exchange {
     pub fn new(connection: Connection, stages: usize) -> Self {
-        let mut timely = timely::worker::Worker::new(WorkerConfig::default(), connection.0, None);
+        // Without a timer, timely never parks.
+        let timer = Some(std::time::Instant::now());
+        let mut timely = timely::worker::Worker::new(WorkerConfig::default(), connection.0, timer);
         let inbox = Rc::new(RefCell::new(Inbox::new()));
         let outlets = timely.dataflow(|scope| {
             let outlet = |_| {

@@ -22,6 +22,8 @@ mod planner;
 pub(crate) mod sinks;
 pub(crate) mod spouts;
 mod supervisor;
+#[cfg(test)]
+mod tests;
 mod worker;
 
 pub use job::{Job, Summary};

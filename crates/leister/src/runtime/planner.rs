@@ -36,20 +36,27 @@ enum Planned {
 
 pub(super) fn run(shared: &Arc<Shared>, halt: &Halt, requests: Receiver<Request>) -> Result<()> {
     let mut planner = Planner::resume(shared)?;
+    let may_go_on = |delay| matches!(requests.recv_timeout(delay), Err(RecvTimeoutError::Timeout));
     while let Ok(Request::Plan { attempt, allowance_bytes }) = requests.recv() {
         let message = loop {
             match planner.plan(attempt, allowance_bytes) {
                 Ok(Planned::Batch(batch)) => break Message::Planned(Arc::new(batch)),
-                Ok(Planned::Exhausted) => break Message::Exhausted(attempt),
-                Ok(Planned::Wait(delay)) => {
-                    if !matches!(requests.recv_timeout(delay), Err(RecvTimeoutError::Timeout)) {
-                        shared.tell(Message::Exhausted(attempt));
-                        return Ok(());
-                    }
-                }
+                Ok(Planned::Wait(delay)) if may_go_on(delay) => {}
+                Ok(Planned::Wait(_) | Planned::Exhausted) => break Message::Exhausted(attempt),
                 Err(error) => {
-                    let (attempt, halt) = (Some(attempt), Some(halt.clone()));
-                    break Message::Failed(Failure { error, attempt, halt, reading: None });
+                    // The batches before it may yet commit, or hold an earlier bad record.
+                    let is_next = || shared.storage.view().txid + 1 == attempt.txid;
+                    while !is_next() && may_go_on(Duration::from_millis(1)) {}
+                    let halt = Some(halt.clone());
+                    break match is_next() {
+                        true => Message::Failed(Failure {
+                            error,
+                            attempt: Some(attempt),
+                            halt,
+                            reading: None,
+                        }),
+                        false => Message::Exhausted(attempt),
+                    };
                 }
             }
         };

@@ -41,6 +41,17 @@ impl Index {
         hint::prefetch(&self.slots[self.home(hash)]);
     }
 
+    /// The first entry whose hash looks the same, which it starts fetching. Call `prefetch` some
+    /// time before, and compare the keys some time after.
+    #[inline]
+    pub fn guess<T>(&self, hash: u64, entries: &[T]) -> usize {
+        let guess = self.find(hash, |_| true).unwrap_or(0);
+        let entry = entries.as_ptr().wrapping_add(guess);
+        hint::prefetch(entry);
+        hint::prefetch(entry.wrapping_add(1).wrapping_byte_sub(1));
+        guess
+    }
+
     /// The number of the entry with this hash that `matches`.
     #[inline]
     pub fn find(&self, hash: u64, mut matches: impl FnMut(usize) -> bool) -> Option<usize> {

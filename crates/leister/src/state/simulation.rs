@@ -1,1 +1,165 @@
+//! Seeded simulations of tables, commits, flushes, snapshots and recovery against a naive model.
 
+use super::*;
+use crate::changelog::Recovered;
+use crate::changelog::ledger::{Catalog, CommitRecord, Item};
+use crate::codec::key;
+use crate::disk::Disk;
+use crate::disk::simulated::SimulatedDisk;
+use crate::error::Result;
+use fastrand::Rng;
+use std::collections::{BTreeMap, VecDeque};
+use std::io::ErrorKind;
+use std::path::Path;
+use std::sync::Arc;
+
+type Model = BTreeMap<i32, String>;
+
+/// So small that every few commits evict, flush and snapshot.
+const BUDGET: Budget = Budget {
+    table_bytes: 2000,
+    batch_bytes: 0,
+    tail_bytes: 1500,
+    store_cache_bytes: 1 << 20,
+    changelog_slack_bytes: 3000,
+};
+
+fn start(disk: &Disk, root: &Path, backend: Backend) -> Result<Arc<Storage>> {
+    let catalog = Catalog {
+        items: [("rows".into(), Item::State { id: 1 })].into(),
+        last_state_id: 1,
+        drops: 0,
+    };
+    let recovered = Recovered::open(disk.clone(), root, "job", false)?;
+    Storage::start(recovered, &catalog, root, backend, BUDGET, |_| Ok(()))
+}
+
+fn rows(storage: &Storage) -> Vec<(i32, String)> {
+    storage.view().rows(1).unwrap().map(Result::unwrap).collect()
+}
+
+fn change_some_rows(
+    rng: &mut Rng,
+    table: &mut Table<String>,
+    view: &View,
+    model: &mut Model,
+) -> Result<()> {
+    let mut row = Vec::new();
+    for _ in 0..rng.usize(..30) {
+        let key = rng.i32(-40..40);
+        key::write_row(&key, &mut row)?;
+        let slot = table.slot(&row, table.prefetch(&row));
+        table.load(view)?;
+        assert_eq!(table.get(slot), model.get(&key));
+        let value = (rng.u8(..4) > 0).then(|| rng.u64(..).to_string());
+        table.change(slot).clone_from(&value);
+        match value {
+            Some(value) => model.insert(key, value),
+            None => model.remove(&key),
+        };
+    }
+    Ok(())
+}
+
+/// What the state must be at each txid that may have committed, and the last that surely has.
+#[derive(Default)]
+struct History {
+    models: Vec<Model>,
+    acknowledged: usize,
+}
+
+impl History {
+    /// Checks the state that a start found, and commits up to `batches` more.
+    fn resume(&mut self, rng: &mut Rng, storage: &Arc<Storage>, batches: usize) -> Result<()> {
+        let txid = storage.view().txid as usize;
+        assert!(txid >= self.acknowledged, "txid {} was lost", self.acknowledged);
+        self.models.resize(txid + 1, Model::new());
+        self.acknowledged = txid;
+        let mut model = self.models[txid].clone();
+        assert_eq!(rows(storage), Vec::from_iter(model.clone()));
+
+        let mut table = Table::new(1, &storage.view(), BUDGET.table_bytes)?;
+        let mut sealed = VecDeque::new();
+        for txid in (txid as u64 + 1..).take(batches) {
+            change_some_rows(rng, &mut table, &storage.view(), &mut model)?;
+            sealed.push_back((txid, table.seal(txid)?, model.clone()));
+            // The table runs ahead of the commits, and none of that may show.
+            while let Some((txid, delta, model)) = sealed.pop_front_if(|_| rng.u8(..3) > 0) {
+                self.models.push(model.clone());
+                storage
+                    .commit(CommitRecord { txid, ..Default::default() }, Vec::from_iter(delta))?;
+                self.acknowledged = txid as usize;
+                storage.maintain()?;
+                storage.finish_background_work()?;
+                assert_eq!(rows(storage), Vec::from_iter(model));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Returns the last txid.
+fn simulate(seed: u64, simulated: &SimulatedDisk) -> usize {
+    let (rng, disk, root) = (&mut Rng::with_seed(seed), simulated.disk(), Path::new("/state"));
+    let mut history = History::default();
+    for round in 0..8 {
+        let healthy = round == 7;
+        match healthy {
+            true => simulated.heal(),
+            false => simulated.break_after(rng.u64(..70), ErrorKind::StorageFull),
+        }
+        let outcome = start(&disk, root, Backend::Memory).and_then(|storage| {
+            history.resume(rng, &storage, 12)?;
+            storage.changelog().seal()
+        });
+        if let Err(error) = outcome {
+            assert!(
+                !healthy && error.to_string().contains("free some space"),
+                "seed {seed}: {error}"
+            );
+        }
+        // Otherwise only the process died, and what it wrote is still in the page cache.
+        if rng.bool() {
+            simulated.lose_power(rng);
+        }
+    }
+    history.acknowledged
+}
+
+#[test]
+fn no_commit_is_lost_or_torn_by_power_loss_or_a_full_disk() {
+    let commits: usize = (0..60).map(|seed| simulate(seed, &SimulatedDisk::default())).sum();
+    assert!(commits > 1500, "only {commits} commits");
+    assert_eq!(simulate(7, &SimulatedDisk::default()), simulate(7, &SimulatedDisk::default()));
+}
+
+#[test]
+#[should_panic]
+fn the_simulation_notices_a_missing_fsync() {
+    for seed in 0..60 {
+        let disk = SimulatedDisk::default();
+        disk.skip_file_syncs();
+        simulate(seed, &disk);
+    }
+}
+
+#[test]
+fn state_stays_whole_across_restarts_backends_and_a_lost_store() {
+    let (rng, dir, mut history) =
+        (&mut Rng::with_seed(5), tempfile::tempdir().unwrap(), History::default());
+    let store = dir.path().join("store");
+    for (round, backend) in
+        [Backend::Disk, Backend::Disk, Backend::Memory, Backend::Disk, Backend::Disk, Backend::Disk]
+            .into_iter()
+            .enumerate()
+    {
+        if round == 5 {
+            std::fs::remove_dir_all(&store).unwrap();
+        }
+        let storage = start(&Disk::default(), dir.path(), backend).unwrap();
+        history.resume(rng, &storage, 40).unwrap();
+        assert!(storage.changelog().bytes() < 12_000, "snapshots keep the changelog short");
+        storage.close();
+        assert!(store.exists());
+    }
+}

@@ -195,7 +195,8 @@ impl Storage {
 
     #[cfg(test)]
     pub fn finish_background_work(&self) -> Result<()> {
-        reap(&mut lock(&self.background).flush, true).and(self.finish_snapshot())
+        let flushed = reap(&mut lock(&self.background).flush, true);
+        flushed.and(self.finish_snapshot())
     }
 
     /// Drops the background work, which the next run does again, and unlocks the folder.

@@ -85,6 +85,12 @@ impl<V: Data> Table<V> {
         hash
     }
 
+    /// Starts fetching the entry too, some time after `prefetch`.
+    #[inline]
+    pub fn prefetch_entry(&self, hash: u64) {
+        self.index.guess(hash, &self.entries);
+    }
+
     #[inline]
     fn hash(&self, key: &[u8]) -> u64 {
         let mut hasher = self.hasher.build_hasher();
@@ -99,10 +105,7 @@ impl<V: Data> Table<V> {
             self.entries[at].reused = true;
             return Slot(at as u32);
         }
-        if self.entries.len() == self.entries.capacity() {
-            self.entries.reserve(1);
-            hint::prefer_huge_pages(&mut self.entries);
-        }
+        hint::make_room(&mut self.entries);
         let key = SmallVec::from_slice(key);
         let entry = Entry { key, value: None, stored_bytes: 0, dirty: false, reused: false };
         self.heap_bytes += entry.heap_bytes();

@@ -80,10 +80,16 @@ impl Text {
     }
 }
 
+/// Returns a bare pointer, so that a caller's `Text` can stay in registers on the usual path.
+#[inline(never)]
+fn share(text: &str) -> Arc<Box<str>> {
+    Arc::new(text.into())
+}
+
 impl From<&str> for Text {
     fn from(text: &str) -> Self {
         if text.len() > INLINE_BYTES {
-            return Self(Repr::Shared(Arc::new(text.into())));
+            return Self(Repr::Shared(share(text)));
         }
         let mut bytes = [0; 16];
         bytes[..text.len()].copy_from_slice(text.as_bytes());

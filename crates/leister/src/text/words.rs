@@ -1,6 +1,6 @@
 //! Splitting on white space, 64 bytes at a time.
 
-use super::{INLINE_BYTES, Text};
+use super::{INLINE_BYTES, Repr, Text, share};
 use wide::u8x16;
 
 const WINDOW: usize = 64;
@@ -64,12 +64,14 @@ fn classify(bytes: &[u8], at: usize) -> (u64, u64) {
 }
 
 impl Words<'_> {
-    /// Finds the words that end within the next window. If it cannot, it returns one word.
+    /// Finds the words that end within the next window. If it cannot, it returns one word's place.
     #[inline(always)]
-    fn scan(&mut self) -> Option<Text> {
+    fn scan(&mut self) -> Option<(usize, usize)> {
         let (blanks, wide) = classify(self.line.as_bytes(), self.next_window);
         if blanks == 0 || wide != 0 {
-            return self.scan_slowly();
+            let (start, len) = next_word(self.line, self.next_window);
+            self.next_window = start + len;
+            return (len > 0).then_some((start, len));
         }
         // A word that runs off the window starts the next one.
         let whole = WINDOW - blanks.leading_zeros() as usize;
@@ -81,26 +83,29 @@ impl Words<'_> {
         None
     }
 
-    #[inline(never)]
-    fn scan_slowly(&mut self) -> Option<Text> {
-        let rest = self.line[self.next_window..].trim_start();
-        let word = rest.split(char::is_whitespace).next().unwrap_or_default();
-        self.next_window = self.line.len() - rest.len() + word.len();
-        (!word.is_empty()).then(|| word.into())
-    }
-
+    /// The start and the length of the next word.
     #[inline(always)]
-    fn take_word(&mut self) -> Text {
+    fn next_place(&mut self) -> Option<(usize, usize)> {
+        while self.starts == 0 {
+            if self.next_window >= self.line.len() {
+                return None;
+            }
+            if let Some(place) = self.scan() {
+                return Some(place);
+            }
+        }
         let (start, end) =
             (self.starts.trailing_zeros() as usize, self.ends.trailing_zeros() as usize);
         self.starts &= self.starts - 1;
         self.ends &= self.ends - 1;
-        let (start, len) = (self.window + start, end - start);
-        match len <= INLINE_BYTES {
-            true => Text::inline(load(self.line.as_bytes(), start), len),
-            false => self.line[start..start + len].into(),
-        }
+        Some((self.window + start, end - start))
     }
+}
+
+#[inline(never)]
+fn next_word(line: &str, from: usize) -> (usize, usize) {
+    let rest = line[from..].trim_start();
+    (line.len() - rest.len(), rest.find(char::is_whitespace).unwrap_or(rest.len()))
 }
 
 impl Iterator for Words<'_> {
@@ -108,14 +113,10 @@ impl Iterator for Words<'_> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Text> {
-        while self.starts == 0 {
-            if self.next_window >= self.line.len() {
-                return None;
-            }
-            if let Some(word) = self.scan() {
-                return Some(word);
-            }
-        }
-        Some(self.take_word())
+        let (start, len) = self.next_place()?;
+        Some(match len <= INLINE_BYTES {
+            true => Text::inline(load(self.line.as_bytes(), start), len),
+            false => Text(Repr::Shared(share(&self.line[start..start + len]))),
+        })
     }
 }

@@ -7,7 +7,7 @@ const TARGET_TIME: Duration = Duration::from_millis(500);
 const MIN_BYTES: u64 = 1 << 10;
 const MAX_BYTES: u64 = 4 << 30;
 const FIRST_BYTES: u64 = 64 << 10;
-const MAX_GROWTH: f64 = 16.0;
+const MAX_GROWTH: f64 = 256.0;
 
 /// What a batch that used its whole allowance cost.
 #[derive(Clone, Copy, Debug)]

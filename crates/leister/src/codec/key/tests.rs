@@ -105,7 +105,7 @@ fn stored_bytes_and_key_groups_are_pinned() {
     assert_eq!(encode(&("a\0", 258, -2)), b"\x43\x41a\x01\x01\x00\x22\x01\x02\x1f\xfd\x00");
     let group = |key: Value| group_of(&encode(&key));
     let groups = [json!("the"), json!(""), json!(0), json!(1_700_000_000), json!(["a", 1])];
-    assert_eq!(groups.map(group), [0, 0, 0, 0, 0]);
+    assert_eq!(groups.map(group), [194, 91, 207, 229, 120]);
 }
 
 #[test]

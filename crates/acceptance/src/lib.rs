@@ -1,0 +1,33 @@
+//! What the tests and benchmarks share.
+
+pub mod process;
+pub mod sandbox;
+
+use std::time::{Duration, Instant};
+
+/// How long anything may take before it counts as a hang.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Waits until `condition` holds, and panics if it never does.
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !condition() {
+        assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(2));
+    }
+}
+
+/// The items in order, to compare where order is not promised.
+pub fn sorted<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut items = Vec::from_iter(items);
+    items.sort();
+    items
+}
+
+/// The median, the 99th percentile and the worst of some times.
+pub fn percentiles(times: Vec<Duration>) -> String {
+    let times = sorted(times);
+    let at = |share: f64| times[((times.len() - 1) as f64 * share) as usize].as_secs_f64() * 1e3;
+    format!("median {:.2} ms, 99th percentile {:.2} ms, worst {:.2} ms", at(0.5), at(0.99), at(1.0))
+}
