@@ -1,7 +1,10 @@
 //! What the tests and benchmarks share.
 
+pub mod counting;
+pub mod http;
 pub mod process;
 pub mod sandbox;
+pub mod servers;
 
 use std::time::{Duration, Instant};
 

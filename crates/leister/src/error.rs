@@ -26,6 +26,8 @@ pub enum ErrorKind {
     State,
     /// A step panicked or gave up, or a batch used up its attempts. The job stops.
     Failed,
+    /// A query, or a wait for the job, took longer than it may.
+    TimedOut,
     /// A test made the job [crash](crate::testing::Fault::Crash).
     Crashed,
 }

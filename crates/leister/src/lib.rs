@@ -58,10 +58,11 @@ mod fault;
 mod hint;
 mod sync;
 
-pub use api::{GroupedStream, MapState, Stream, Topology, aggregate};
-pub use app::{App, Args};
+pub use api::{BatchOperator, GroupedStream, MapState, OutsideState, Stream, Topology, aggregate};
+pub use app::{App, Args, Server};
 pub use codec::{Data, Key, Record};
 pub use error::{Error, ErrorKind, Result};
-pub use io::{BatchInfo, Emitter, files, sink, spout};
+pub use io::{BatchInfo, Emitter, files, outside, sink, spout};
+pub use plan::Guarantee;
 pub use runtime::{Job, Options, Summary};
 pub use state::Backend;

@@ -2,9 +2,15 @@
 
 mod bad_input;
 mod command;
+mod databases;
+mod examples;
 mod files;
 mod kill;
+mod outside;
+mod queries;
 mod rotation;
+mod spouts;
+mod streams;
 mod transactions;
 
 use leister_acceptance::process::{Ended, Process};

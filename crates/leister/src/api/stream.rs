@@ -1,18 +1,17 @@
 //! Streams, and the steps that need no exchange between workers.
 
 use super::GroupedStream;
-use crate::codec::{Data, Key, Record};
+use crate::codec::{Key, Record};
 use crate::error::Result;
 use crate::io::Emitter;
 use crate::io::sink::Sink;
 use crate::operators::groups::KeyOf;
 use crate::operators::output::Stage;
-use crate::operators::send::{Choice, Sender};
 use crate::operators::stateless::{Each, Filter, Map};
 use crate::plan::{Graph, Kind, NodeId};
-use crate::runtime::dataflow::{Named, Width};
+use crate::runtime::dataflow::Named;
 use crate::runtime::operator::{Operator, Setup};
-use crate::runtime::{parcel, sinks};
+use crate::runtime::sinks;
 use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::panic::Location;
@@ -66,22 +65,6 @@ impl<T> Stream<T> {
             &self.graph,
             self.graph.borrow_mut().add(name, Kind::Step { input: self.node, make }),
         )
-    }
-
-    /// Sends each record to the partition of a new stage that its route chooses.
-    pub(super) fn exchange<R>(
-        &self,
-        name: &str,
-        width: Option<Width>,
-        route: impl Fn() -> R + Send + Sync + 'static,
-    ) -> Self
-    where
-        T: Data,
-        R: FnMut(&T, Choice) -> Result<Option<usize>> + 'static,
-    {
-        let sender = self.step::<(), _>(name, move |setup| Ok(Sender::new(route(), setup))).node;
-        let exchange = Kind::Exchange { senders: vec![sender], width, decode: parcel::decode::<T> };
-        Self::new(&self.graph, self.graph.borrow_mut().add(name, exchange))
     }
 }
 
@@ -143,6 +126,16 @@ impl<T: Record> Stream<T> {
         self.step(&label("filter"), move |_| Ok(Filter::new(keep.clone())))
     }
 
+    /// Shows each record to `look`, for debugging. A replayed batch is shown again.
+    #[track_caller]
+    pub fn peek(&self, look: impl Fn(&T) + Send + Sync + 'static) -> Self {
+        let look = Arc::new(move |record: &T| {
+            look(record);
+            Ok(true)
+        });
+        self.step(&label("peek"), move |_| Ok(Filter::new(look.clone())))
+    }
+
     /// Groups the records by a key made from each.
     pub fn group_by<K: Key>(
         &self,
@@ -161,10 +154,10 @@ impl<T: Record> Stream<T> {
 
     /// Writes the records to a sink, exactly once.
     pub fn sink(&self, name: &str, sink: impl Sink<T>) {
-        let sink = Arc::new(sink);
+        let (sink, name) = (Arc::new(sink), self.add_effect(name, None, true));
         let index = {
             let graph = &mut *self.graph.borrow_mut();
-            let sink = Named { name: graph.reserve(name), part: sinks::erase(sink.clone()) };
+            let sink = Named { name: name.clone(), part: sinks::erase(sink.clone()) };
             graph.parts.sinks.push(sink);
             graph.parts.sinks.len() - 1
         };

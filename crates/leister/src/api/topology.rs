@@ -3,7 +3,7 @@
 use super::Stream;
 use crate::error::Result;
 use crate::io::spout::Spout;
-use crate::plan::{Graph, Kind};
+use crate::plan::{Graph, Guarantee, Kind};
 use crate::runtime::dataflow::Named;
 use crate::runtime::{Job, Options, Summary};
 use std::cell::RefCell;
@@ -32,6 +32,21 @@ impl Topology {
         let spout = Named { name: graph.reserve(name), part: Arc::new(spout) as _ };
         graph.parts.spouts.push(spout);
         Stream::new(&self.graph, graph.add(name, Kind::Spout(graph.parts.spouts.len() - 1)))
+    }
+
+    /// Agrees to less than exactly-once. Without this, a job is refused if one of its spouts feeds
+    /// a state or sink with which it cannot be exact.
+    pub fn accept(&self, guarantee: Guarantee) {
+        self.graph.borrow_mut().accepted = Some(guarantee);
+    }
+
+    /// The weakest guarantee among the pairs of a spout and a state or sink that it feeds.
+    pub fn guarantee(&self) -> Guarantee {
+        self.graph.borrow().guarantee()
+    }
+
+    pub(crate) fn describe_guarantee(&self) -> String {
+        self.graph.borrow().describe_guarantee()
     }
 
     /// Opens the state, and starts the job on threads of its own.

@@ -63,6 +63,7 @@ pub(super) fn add_to(command: Command) -> Command {
         .value_parser(size),
         option("backend", "KIND", "Where working state is kept; all are durable [default: disk]")
             .value_parser(backend),
+        option("http", "ADDR", "Serve queries and state; a bare port means loopback"),
         option("drop-state", "NAME", "Agree to lose state that the job no longer uses")
             .action(ArgAction::Append),
         flag("fresh", "Discard this job's state and start again"),

@@ -1,11 +1,14 @@
 //! A job as a command: arguments, progress, signals and an exit status.
 
 mod flags;
+mod http;
 mod report;
+
+pub use http::Server;
 
 use crate::api::Topology;
 use crate::error::{Error, ErrorKind, Result};
-use crate::runtime::{Job, Options};
+use crate::runtime::Options;
 use clap::{Arg, ArgMatches, Command};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use std::ffi::OsString;
@@ -95,8 +98,11 @@ impl App {
         let matches = flags::add_to(self.command).get_matches();
         let options = flags::read(&matches, self.defaults);
         let reporter = report::Reporter::new(&self.name);
-        let topology = Topology::new(&self.name);
-        match build(&topology, &Args(matches)).and_then(|()| run(&topology, options, &reporter)) {
+        let (topology, http) =
+            (Topology::new(&self.name), matches.get_one::<String>("http").cloned());
+        match build(&topology, &Args(matches))
+            .and_then(|()| run(&topology, options, http, &reporter))
+        {
             Ok(()) => ExitCode::SUCCESS,
             Err(error) => {
                 reporter.failed(&error);
@@ -106,7 +112,12 @@ impl App {
     }
 }
 
-fn run(topology: &Topology, options: Options, reporter: &report::Reporter) -> Result<()> {
+fn run(
+    topology: &Topology,
+    options: Options,
+    http: Option<String>,
+    reporter: &report::Reporter,
+) -> Result<()> {
     // The first signal asks for a last commit. A second one ends the process, which is safe too.
     let signalled = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM] {
@@ -115,8 +126,10 @@ fn run(topology: &Topology, options: Options, reporter: &report::Reporter) -> Re
     }
     let mut signals = signal_hook::iterator::Signals::new([SIGINT, SIGTERM])?;
 
-    let job: Job = topology.start(options)?;
-    reporter.started(&job);
+    let listener = http.as_deref().map(http::Listener::bind).transpose()?;
+    let job = topology.start(options)?;
+    let server = listener.map(|listener| listener.serve(&job)).transpose()?;
+    reporter.started(&job, &topology.describe_guarantee(), server.as_ref());
     let handle = signals.handle();
     let summary = std::thread::scope(|scope| {
         scope.spawn(|| {

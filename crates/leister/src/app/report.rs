@@ -1,5 +1,6 @@
 //! All that a command says on standard error: logs, progress and the closing summary.
 
+use super::Server;
 use crate::error::{Error, Result};
 use crate::runtime::{Job, Summary};
 use indicatif::{HumanCount, ProgressBar, ProgressDrawTarget, ProgressStyle};
@@ -52,7 +53,11 @@ impl Reporter {
         let _ = AboveBar(self.bar.clone()).write_all(format!("{}: {line}\n", self.job).as_bytes());
     }
 
-    pub fn started(&self, job: &Job) {
+    pub fn started(&self, job: &Job, guarantee: &str, server: Option<&Server>) {
+        self.say(format!("guarantee: {guarantee}"));
+        if let Some(server) = server {
+            self.say(format!("serving on http://{}", server.address()));
+        }
         let (txid, state) =
             (job.summary().resumed_txid, job.shared.options.state_folder(&self.job));
         if txid > 0 {

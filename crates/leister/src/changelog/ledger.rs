@@ -3,7 +3,7 @@
 
 use crate::codec::value::Blob;
 use serde::{Deserialize, Serialize};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 pub(crate) type StateId = u16;
 
@@ -18,14 +18,14 @@ pub(crate) enum Entry {
     Opening(Box<Ledger>),
     /// The job has started with other spouts, states or sinks.
     Catalog(Catalog),
-    /// An attempt is about to start, in a job whose steps can tell one batch from another.
+    /// An attempt is about to start. A replay takes its input and clock reading from here.
     Intent { txid: u64, intent: Intent },
     /// The next transaction is about to write outside, so its input can never change again.
     Bind { txid: u64 },
-    /// Input that could not be read is to be planned anew, from this txid on, unless it is bound.
-    Release { txid: u64 },
-    /// An attempt is about to write these keys of an opaque outside state.
-    Touch { txid: u64, state: String, keys: Vec<Blob> },
+    /// Input could not be read as planned, so every intent that is not bound gives up its input.
+    Release,
+    /// An attempt is about to write these keys, a list of strings, of an opaque outside state.
+    Touch { txid: u64, state: String, keys: Blob },
     /// The commit point of a transaction. Its runs follow in the same frame.
     Commit(CommitRecord),
     /// Sinks have closed output between two transactions.
@@ -66,6 +66,7 @@ pub(crate) struct Intent {
 pub(crate) struct StoredInput {
     pub splits: Blob,
     pub moves: Moves,
+    pub gaps: Vec<String>,
 }
 
 /// The named things of a job.
@@ -118,7 +119,7 @@ pub(crate) struct Ledger {
     /// Whether an attempt at the next transaction may have written outside.
     pub bound: bool,
     /// By state, the opaque keys that attempts at the next transaction may have written.
-    pub touched: BTreeMap<String, BTreeSet<Blob>>,
+    pub touched: BTreeMap<String, Vec<Blob>>,
     pub growth: i64,
     pub snapshot: Option<SnapshotInfo>,
 }
@@ -142,7 +143,9 @@ impl Ledger {
                 self.sinks.retain(|name, _| catalog.items.contains_key(name));
                 self.touched.retain(|name, _| catalog.items.contains_key(name));
                 for intent in self.intents.values_mut() {
-                    intent.inputs.retain(|name, _| catalog.items.contains_key(name));
+                    intent
+                        .inputs
+                        .retain(|name, _| catalog.items.get(name) == self.catalog.items.get(name));
                 }
                 self.catalog = catalog;
             }
@@ -156,13 +159,16 @@ impl Ledger {
                 self.expect_next(txid)?;
                 self.bound = true;
             }
-            Entry::Release { txid } => {
-                let first = txid.max(self.txid + 1 + u64::from(self.bound));
+            Entry::Release => {
+                let first = self.txid + 1 + u64::from(self.bound);
                 self.intents.range_mut(first..).for_each(|(_, intent)| intent.inputs.clear());
             }
             Entry::Touch { txid, state, keys } => {
                 self.expect_next(txid)?;
-                self.touched.entry(state).or_default().extend(keys);
+                let lists = self.touched.entry(state).or_default();
+                if !lists.contains(&keys) {
+                    lists.push(keys);
+                }
             }
             Entry::Commit(record) => {
                 self.expect_next(record.txid)?;

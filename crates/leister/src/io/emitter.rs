@@ -24,11 +24,11 @@ pub struct Emitter<'a, T> {
 impl<'a, T> Emitter<'a, T> {
     /// Runs `work`, and delivers what it emits. An error from `deliver` that names a record comes
     /// back naming its place among all that were emitted.
-    pub(crate) fn run(
+    pub(crate) fn run<R>(
         buffer: &mut Vec<T>,
         deliver: &'a mut Deliver<'a, T>,
-        work: impl FnOnce(&mut Self) -> Result<()>,
-    ) -> Result<Result<()>> {
+        work: impl FnOnce(&mut Self) -> Result<R>,
+    ) -> Result<Result<R>> {
         let chunk = std::mem::take(buffer);
         let mut this = Self { chunk, spent: Vec::new(), delivered: 0, failure: None, deliver };
         let own = work(&mut this);
@@ -36,6 +36,20 @@ impl<'a, T> Emitter<'a, T> {
         this.flush();
         *buffer = this.chunk;
         this.failure.map_or(Ok(own), Err)
+    }
+
+    /// Runs `work`, and emits what `convert` makes of each record that it emits.
+    pub(crate) fn adapt<U, R>(
+        &mut self,
+        buffer: &mut Vec<U>,
+        convert: impl Fn(U) -> T,
+        work: impl FnOnce(&mut Emitter<U>) -> Result<R>,
+    ) -> Result<R> {
+        let mut deliver = |chunk: &mut Vec<U>| {
+            self.emit_all(chunk.drain(..).map(&convert));
+            Ok(())
+        };
+        Emitter::run(buffer, &mut deliver, work)?
     }
 
     /// Emits one record.

@@ -3,6 +3,7 @@
 mod batch;
 mod emitter;
 pub mod files;
+pub mod outside;
 pub mod sink;
 pub mod spout;
 

@@ -1,4 +1,4 @@
-//! Combining a batch's records by key, before the shuffle.
+//! Combining a batch's records by key.
 
 use super::aggregator::Combiner;
 use super::groups::{Groups, KeyOf};
@@ -17,9 +17,17 @@ pub(crate) struct CombineByKey<T, K, C: Combiner<T>> {
 }
 
 impl<T, K, C: Combiner<T>> CombineByKey<T, K, C> {
-    pub fn new(key_of: KeyOf<T, K>, combiner: Arc<C>, setup: &Setup) -> Self {
+    pub fn partial(key_of: KeyOf<T, K>, combiner: Arc<C>, setup: &Setup) -> Self {
         let budget_bytes = setup.shared.budget.batch_bytes / 4 / setup.partitions;
         Self { key_of, combiner, groups: Groups::default(), budget_bytes }
+    }
+}
+
+impl<K: Key, V, C: Combiner<(K, V)>> CombineByKey<(K, V), K, C> {
+    /// For after the shuffle, where each key must come out only once.
+    pub fn whole(combiner: Arc<C>) -> Self {
+        let key_of = KeyOf::borrowed(|(key, _): &(K, V)| key);
+        Self { key_of, combiner, groups: Groups::default(), budget_bytes: usize::MAX }
     }
 }
 

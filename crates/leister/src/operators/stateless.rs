@@ -3,7 +3,8 @@
 //! When a later step blames one of their outputs, each turns that into the input it came from, so
 //! that the spout can name the line.
 
-use crate::codec::Record;
+use super::groups::KeyOf;
+use crate::codec::{Key, Record};
 use crate::error::Result;
 use crate::io::Emitter;
 use crate::runtime::operator::{Chunk, Flow, Operator, records};
@@ -101,5 +102,16 @@ impl<T: Record, F: Fn(&T) -> Result<bool>> Operator for Filter<T, F> {
             keep
         });
         flow.emit(records).map_err(|error| error.trace(|at| self.kept.get(at).copied())).and(own)
+    }
+}
+
+/// Puts each record's key in front of it.
+pub(crate) struct WithKeys<T, K>(pub KeyOf<T, K>);
+
+impl<T: Record, K: Key> Operator for WithKeys<T, K> {
+    fn push(&mut self, chunk: &mut dyn Chunk, flow: &mut Flow) -> Result<()> {
+        let records = records::<T>(chunk);
+        let keys = self.0.keys(records);
+        flow.emit(&mut keys.into_iter().zip(records.drain(..)).collect::<Vec<_>>())
     }
 }

@@ -3,23 +3,46 @@
 use super::{Graph, Kind, NodeId};
 use crate::error::{Error, Result};
 use crate::runtime::dataflow::{Dataflow, Source, Stage, StepSpec, Width};
+use std::collections::BTreeMap;
 
 impl Graph {
     pub fn lower(&self) -> Result<Dataflow> {
         if let Some(mistake) = &self.mistake {
             return Err(mistake.clone());
         }
-        if self.parts.spouts.is_empty() {
+        if self.parts.spouts.is_empty() && self.replies.is_empty() {
             return Err(Error::usage("the job has no input; add a stream to its topology"));
         }
-        let is_root = |node: &NodeId| !matches!(self.nodes[*node].kind, Kind::Step { .. });
+        self.check_guarantee()?;
+        let mut queries = BTreeMap::new();
+        for (id, node) in self.nodes.iter().enumerate() {
+            if let Kind::Query(function) = &node.kind {
+                if !self.replies.contains(&id) {
+                    return Err(Error::usage(format!(
+                        "the query {function:?} gives no answer; end its stream with reply()"
+                    )));
+                }
+                queries.insert(function.clone(), self.stages(Some(id)));
+            }
+        }
+        Ok(Dataflow {
+            job: self.job.clone(),
+            stages: self.stages(None),
+            queries,
+            parts: self.parts.clone(),
+        })
+    }
+
+    /// The stages of one query, or with `None`, those that batches go through.
+    fn stages(&self, query: Option<NodeId>) -> Vec<Stage> {
+        let is_root = |&id: &NodeId| self.nodes[id].query == query && self.root_of(id) == id;
         let roots: Vec<_> = (0..self.nodes.len()).filter(is_root).collect();
         let stage_of = |node| roots.partition_point(|&root| root < self.root_of(node));
 
         let mut stages = Vec::<Stage>::new();
         for &root in &roots {
             let (source, width) = match &self.nodes[root].kind {
-                Kind::Exchange { senders, width, decode } => {
+                Kind::Exchange { senders, width, gated, decode } => {
                     let from: Vec<_> = senders.iter().map(|&sender| stage_of(sender)).collect();
                     let first = stages[from[0]].width;
                     let inherited = if from.iter().all(|&at| stages[at].width == first) {
@@ -27,10 +50,13 @@ impl Graph {
                     } else {
                         Width::ALL
                     };
-                    (Source::Exchange { from, decode: *decode }, width.unwrap_or(inherited))
+                    (
+                        Source::Exchange { from, gated: *gated, decode: *decode },
+                        width.unwrap_or(inherited),
+                    )
                 }
                 &Kind::Spout(spout) => (Source::Spout(spout), Width::ALL),
-                Kind::Step { .. } => continue,
+                Kind::Query(_) | Kind::Step { .. } => (Source::Query, Width::AtMost(1)),
             };
             let width = match (width, self.nodes[root].parallelism) {
                 (Width::AtMost(limit), Some(hint)) => Width::AtMost(limit.min(hint)),
@@ -38,7 +64,7 @@ impl Graph {
             };
             stages.push(Stage { source, width, steps: self.steps_after(root, &stage_of) });
         }
-        Ok(Dataflow { job: self.job.clone(), stages, parts: self.parts.clone() })
+        stages
     }
 
     fn steps_after(&self, node: NodeId, stage_of: &dyn Fn(NodeId) -> usize) -> Vec<StepSpec> {

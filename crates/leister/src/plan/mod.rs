@@ -1,6 +1,10 @@
 //! The graph of named steps that the API builds, and its lowering to stages.
 
+mod guarantee;
 mod lower;
+
+pub(crate) use guarantee::Effect;
+pub use guarantee::Guarantee;
 
 use crate::error::Error;
 use crate::runtime::dataflow::{MakeOperator, Parts, Width};
@@ -17,7 +21,12 @@ pub(crate) type NodeId = usize;
 pub(crate) struct Graph {
     pub job: String,
     pub parts: Parts,
+    /// The least that the job agrees to.
+    pub accepted: Option<Guarantee>,
     nodes: Vec<Node>,
+    effects: Vec<Effect>,
+    /// The queries that have a reply.
+    replies: BTreeSet<NodeId>,
     names: BTreeSet<String>,
     /// The first mistake made in building. It is kept for the start, so that calls can be chained.
     mistake: Option<Error>,
@@ -26,12 +35,15 @@ pub(crate) struct Graph {
 struct Node {
     name: Arc<str>,
     kind: Kind,
+    /// The query whose records pass through it, if they are not a batch's.
+    query: Option<NodeId>,
     /// For the first node of a stage: the most partitions that the job asked for.
     parallelism: Option<usize>,
 }
 
 pub(crate) enum Kind {
     Spout(usize),
+    Query(String),
     Step {
         input: NodeId,
         make: Arc<MakeOperator>,
@@ -40,6 +52,7 @@ pub(crate) enum Kind {
     Exchange {
         senders: Vec<NodeId>,
         width: Option<Width>,
+        gated: bool,
         decode: Decode,
     },
 }
@@ -52,8 +65,52 @@ impl Graph {
     }
 
     pub fn add(&mut self, name: &str, kind: Kind) -> NodeId {
-        self.nodes.push(Node { name: name.into(), kind, parallelism: None });
-        self.nodes.len() - 1
+        let id = self.nodes.len();
+        let query = match &kind {
+            Kind::Spout(_) => None,
+            Kind::Query(_) => Some(id),
+            Kind::Step { input, .. } => self.nodes[*input].query,
+            Kind::Exchange { senders, .. } => {
+                let query = self.nodes[senders[0]].query;
+                if senders.iter().any(|&sender| self.nodes[sender].query != query) {
+                    self.refuse(format!("{name}: a query cannot be merged or joined with another query or a spout's stream; use state_query"));
+                }
+                query
+            }
+        };
+        self.nodes.push(Node { name: name.into(), kind, query, parallelism: None });
+        id
+    }
+
+    pub fn is_in_query(&self, node: NodeId) -> bool {
+        self.nodes[node].query.is_some()
+    }
+
+    /// Notes a step that writes state or output.
+    pub fn add_effect(&mut self, effect: Effect) {
+        if self.is_in_query(effect.node) {
+            self.refuse(format!(
+                "{:?}: a query only reads; write from a spout's stream",
+                effect.name
+            ));
+        }
+        self.effects.push(effect);
+    }
+
+    pub fn add_reply(&mut self, node: NodeId) {
+        match self.nodes[node].query {
+            Some(query) => drop(self.replies.insert(query)),
+            None => self.refuse("reply() ends a query's stream, not a spout's; use sink()"),
+        }
+    }
+
+    /// Limits the partitions of the stage that `node` is in, and of those that only wait for it.
+    pub fn limit_parallelism(&mut self, node: NodeId, partitions: usize) {
+        if partitions == 0 {
+            self.refuse("a parallelism hint must be at least 1");
+        }
+        let root = self.last_repartitioning(node);
+        self.nodes[root].parallelism = Some(partitions);
     }
 
     pub fn rename(&mut self, node: NodeId, name: &str) {
@@ -75,6 +132,14 @@ impl Graph {
         name.to_owned()
     }
 
+    pub fn reserve_function(&mut self, name: &str) -> String {
+        self.check_spelling(name);
+        if self.nodes.iter().any(|node| matches!(&node.kind, Kind::Query(taken) if taken == name)) {
+            self.refuse(format!("there are two queries named {name:?}; give each its own name"));
+        }
+        name.to_owned()
+    }
+
     /// Names end up in file names, URLs and database keys.
     fn check_spelling(&mut self, name: &str) {
         let is_plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '-');
@@ -87,6 +152,15 @@ impl Graph {
                 "{name:?} is not a valid name; use 1 to {MAX_NAME_BYTES} ASCII letters, digits, \
                  `_` and `-`, and do not start with `-`"
             ));
+        }
+    }
+
+    /// The exchange that last chose the partitions of `node`'s records, or their source.
+    fn last_repartitioning(&self, node: NodeId) -> NodeId {
+        let root = self.root_of(node);
+        match &self.nodes[root].kind {
+            Kind::Exchange { senders, gated: true, .. } => self.last_repartitioning(senders[0]),
+            _ => root,
         }
     }
 

@@ -45,7 +45,11 @@ pub(super) fn reconcile(parts: &Parts, ledger: &Ledger, options: &Options) -> Re
     let exports =
         parts.exports.iter().map(|it| (&it.name, Item::Export { location: it.part.location() }));
     let states = parts.states.iter().map(|it| (&it.name, Item::State { id: 0 }));
-    for (name, mut item) in spouts.chain(sinks).chain(exports).chain(states) {
+    let outside = parts
+        .outside_states
+        .iter()
+        .map(|name| (name, Item::OutsideState { first_txid: ledger.txid + 1 }));
+    for (name, mut item) in spouts.chain(sinks).chain(exports).chain(states).chain(outside) {
         if options.dropped.contains(name) {
             return Err(Error::usage(format!(
                 "--drop-state {name}: the job still uses that {}; to start it afresh, give it \

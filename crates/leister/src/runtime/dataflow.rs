@@ -8,6 +8,7 @@ use crate::changelog::ledger::StateId;
 use crate::disk::Disk;
 use crate::error::Result;
 use crate::state::View;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 #[derive(Default)]
@@ -15,6 +16,8 @@ pub(crate) struct Dataflow {
     pub job: String,
     /// Each after all the stages that send to it.
     pub stages: Vec<Stage>,
+    /// The stages of each query, by its function's name.
+    pub queries: BTreeMap<String, Vec<Stage>>,
     pub parts: Parts,
 }
 
@@ -25,6 +28,7 @@ pub(crate) struct Parts {
     pub sinks: Vec<Named<dyn AnySink>>,
     pub exports: Vec<Named<dyn AnyExport>>,
     pub states: Vec<Named<CheckRow>>,
+    pub outside_states: Vec<String>,
 }
 
 pub(crate) struct Named<T: ?Sized> {
@@ -60,7 +64,13 @@ pub(crate) struct Stage {
 #[derive(Clone)]
 pub(crate) enum Source {
     Spout(usize),
-    Exchange { from: Vec<usize>, decode: Decode },
+    Query,
+    /// A `gated` stage starts a batch only when the one before it has committed.
+    Exchange {
+        from: Vec<usize>,
+        gated: bool,
+        decode: Decode,
+    },
 }
 
 /// How many partitions a stage has, and which workers hold them.

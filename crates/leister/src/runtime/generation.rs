@@ -3,14 +3,16 @@
 use super::dataflow::Dataflow;
 use super::operator::Vote;
 use super::options::Options;
+use super::outside::Readers;
 use super::spouts::Batch;
 use super::{exchange, planner, worker};
-use crate::changelog::ledger::{Catalog, Item, StateId};
+use crate::changelog::ledger::{Catalog, Entry, Item, StateId};
 use crate::error::{Error, Result, contain};
 use crate::io::spout::SpoutContext;
 use crate::state::{Budget, Storage};
 use crate::sync::{lock, spawn};
 use crate::txn::Attempt;
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex};
@@ -25,6 +27,7 @@ pub(crate) struct Shared {
     pub catalog: Catalog,
     pub storage: Arc<Storage>,
     pub spout_context: SpoutContext,
+    pub(super) readers: Readers,
     pub(super) supervisor: Sender<Message>,
 }
 
@@ -36,6 +39,14 @@ impl Shared {
                 let names: Vec<_> = self.catalog.states().map(|(name, _)| name).collect();
                 Err(Error::usage(format!("the job has no local state {name:?}; it has {names:?}")))
             }
+        }
+    }
+
+    /// The first txid that had the outside state `name`.
+    pub fn first_txid(&self, name: &str) -> u64 {
+        match self.catalog.items.get(name) {
+            Some(Item::OutsideState { first_txid }) => *first_txid,
+            _ => 0,
         }
     }
 
@@ -71,11 +82,37 @@ pub(super) struct Failure {
 
 /// Tells a generation's threads to end, and tells their news from a later generation's.
 #[derive(Clone, Default)]
-pub(crate) struct Halt(Arc<AtomicBool>);
+pub(crate) struct Halt(Arc<HaltState>);
+
+#[derive(Default)]
+struct HaltState {
+    is_set: AtomicBool,
+    repaired: Mutex<BTreeSet<Arc<str>>>,
+}
 
 impl Halt {
     pub fn is_set(&self) -> bool {
-        self.0.load(Ordering::SeqCst)
+        self.0.is_set.load(Ordering::SeqCst)
+    }
+
+    /// The outside states in which this generation has undone what earlier ones left.
+    pub(super) fn repaired(&self) -> &Mutex<BTreeSet<Arc<str>>> {
+        &self.0.repaired
+    }
+
+    /// Appends an entry, unless the generation has been discarded. The lock makes the two one step,
+    /// so a later generation sees all that this one ever wrote.
+    pub(super) fn append(&self, storage: &Storage, entry: Entry) -> Result<()> {
+        let mut changelog = storage.changelog();
+        self.expect_current()?;
+        match entry {
+            Entry::Bind { .. } if changelog.ledger().bound => Ok(()),
+            entry => changelog.append(entry, &[]),
+        }
+    }
+
+    pub(super) fn expect_current(&self) -> Result<()> {
+        if self.is_set() { Err(Error::retry("the attempt has been given up")) } else { Ok(()) }
     }
 }
 
@@ -161,7 +198,7 @@ impl Generation {
     }
 
     fn signal(&self) {
-        self.halt.0.store(true, Ordering::SeqCst);
+        self.halt.0.is_set.store(true, Ordering::SeqCst);
         self.ask_planner(planner::Request::Stop);
         self.wake();
     }

@@ -3,7 +3,7 @@
 use super::dataflow::Dataflow;
 use super::generation::{Message, Shared};
 use super::options::Options;
-use super::{catalog, supervisor};
+use super::{catalog, query, supervisor};
 use crate::changelog::Recovered;
 use crate::codec::{key, value};
 use crate::error::{Error, Result, contain};
@@ -110,6 +110,7 @@ impl Job {
             catalog,
             storage,
             spout_context,
+            readers: Default::default(),
             supervisor,
         });
         let summary = Summary { resumed_txid: txid, txid, ..Summary::default() };
@@ -151,7 +152,10 @@ impl Job {
             (Some(Ok(())), at) => {
                 Err(Error::failed(format!("the job ended at txid {at}, before {txid}")))
             }
-            (None, at) => Err(Error::failed(format!("the job is still at txid {at}, not {txid}"))),
+            (None, at) => Err(Error::new(
+                crate::ErrorKind::TimedOut,
+                format!("the job is still at txid {at}, not {txid}"),
+            )),
         }
     }
 
@@ -177,6 +181,12 @@ impl Job {
         let found =
             self.shared.storage.view().get(self.shared.state_id(state)?, &row, &mut bytes)?;
         found.then(|| value::decode(&bytes)).transpose()
+    }
+
+    /// Calls the [query](crate::Topology::query) named `function`, and returns its rows as a JSON
+    /// array of arrays, such as `[[8]]`.
+    pub fn call(&self, function: &str, args: &str) -> Result<String> {
+        query::find(&self.shared, function)?.call(args)
     }
 
     /// The rows of the local state named `state`, in key order and as of one commit.

@@ -17,8 +17,10 @@ mod generation;
 mod job;
 pub(crate) mod operator;
 mod options;
+mod outside;
 pub(crate) mod parcel;
 mod planner;
+pub(crate) mod query;
 pub(crate) mod sinks;
 pub(crate) mod spouts;
 mod supervisor;
@@ -26,5 +28,6 @@ mod supervisor;
 mod tests;
 mod worker;
 
+pub(crate) use generation::Shared;
 pub use job::{Job, Summary};
 pub use options::Options;

@@ -1,8 +1,10 @@
 //! What a step is to the runtime. Types are erased for each chunk of records, never for each record.
 
 use super::dataflow::StepSpec;
-use super::generation::Shared;
+use super::generation::{Halt, Shared};
+pub(crate) use super::outside::Outside;
 use super::parcel::{Parcel, Payload};
+use super::query::Limits;
 use super::sinks::Staged;
 use crate::codec::{Data, Record};
 use crate::error::{Result, contain};
@@ -46,10 +48,17 @@ pub(crate) trait Operator {
 /// What an operator is made from.
 pub(crate) struct Setup<'a> {
     pub shared: &'a Arc<Shared>,
+    halt: &'a Halt,
     /// How many partitions the step's own stage has.
     pub partitions: usize,
     /// For a step that ends its stage: the stage it sends to, and how many partitions that has.
     pub target: (usize, usize),
+}
+
+impl Setup<'_> {
+    pub fn outside(&self, state: &str) -> Outside {
+        Outside::new(self.shared, self.halt, state)
+    }
 }
 
 /// Where a stage is in one batch, and what it has produced.
@@ -61,11 +70,22 @@ pub(crate) struct Work {
     pub view: Arc<View>,
     pub parcels: Vec<Parcel>,
     pub vote: Vote,
+    /// For a query only: its limits, and the rows of its reply as JSON.
+    pub limits: Option<Limits>,
+    pub reply: Vec<String>,
 }
 
 impl Work {
     pub fn new(batch: BatchInfo, view: Arc<View>) -> Self {
-        Self { batch, split: 0, view, parcels: Vec::new(), vote: Vote::default() }
+        Self {
+            batch,
+            split: 0,
+            view,
+            parcels: Vec::new(),
+            vote: Vote::default(),
+            limits: None,
+            reply: Vec::new(),
+        }
     }
 
     pub fn send(&mut self, stage: usize, partition: usize, split: u64, payload: Payload) {
@@ -115,15 +135,16 @@ impl Step {
     pub fn build(
         specs: &[StepSpec],
         shared: &Arc<Shared>,
+        halt: &Halt,
         partitions: usize,
         partitions_of: &dyn Fn(usize) -> usize,
     ) -> Result<Vec<Self>> {
         let build = |spec: &StepSpec| {
             let target = spec.target.map_or((0, 0), |stage| (stage, partitions_of(stage)));
-            let setup = Setup { shared, partitions, target };
+            let setup = Setup { shared, halt, partitions, target };
             let operator =
                 contain(&spec.name, || (spec.make)(&setup)).map_err(|e| e.in_step(&spec.name))?;
-            let next = Self::build(&spec.next, shared, partitions, partitions_of)?;
+            let next = Self::build(&spec.next, shared, halt, partitions, partitions_of)?;
             Ok(Self { name: spec.name.clone(), operator, next })
         };
         specs.iter().map(build).collect()
@@ -153,6 +174,9 @@ impl Flow<'_> {
 
     /// Passes a chunk on. Whatever is left in it afterwards is the caller's to drop or reuse.
     pub fn emit(&mut self, chunk: &mut dyn Chunk) -> Result<()> {
+        if let Some(limits) = &self.work.limits {
+            limits.check(self.work.vote.memory_bytes)?;
+        }
         let count = self.next.len();
         for (at, step) in self.next.iter_mut().enumerate() {
             if at + 1 == count || step.operator.reads() {
@@ -167,10 +191,10 @@ impl Flow<'_> {
     }
 
     /// Passes on what `work` emits: records that stand for no one input record.
-    pub fn emit_with<T: Record>(
+    pub fn emit_with<T: Record, R>(
         &mut self,
-        work: impl FnOnce(&mut Emitter<T>) -> Result<()>,
-    ) -> Result<()> {
+        work: impl FnOnce(&mut Emitter<T>) -> Result<R>,
+    ) -> Result<R> {
         let result = Emitter::run(&mut Vec::new(), &mut |chunk| self.emit(chunk), work);
         result.map_err(|error| error.trace(|_| None))?
     }

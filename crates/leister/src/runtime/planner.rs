@@ -2,10 +2,10 @@
 
 use super::generation::{Failure, Halt, Message, Shared};
 use super::spouts::{Batch, Planning};
-use crate::changelog::ledger::Intent;
+use crate::changelog::ledger::{Entry, Intent, StoredInput};
 use crate::error::{Result, contain};
 use crate::fault::Point;
-use crate::io::spout::Allowance;
+use crate::io::spout::{Allowance, Replay};
 use crate::txn::Attempt;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
@@ -24,6 +24,7 @@ pub(super) enum Request {
 
 struct Planner<'a> {
     shared: &'a Shared,
+    halt: &'a Halt,
     spouts: Vec<Box<dyn Planning>>,
     clock_ms: u64,
 }
@@ -35,7 +36,7 @@ enum Planned {
 }
 
 pub(super) fn run(shared: &Arc<Shared>, halt: &Halt, requests: Receiver<Request>) -> Result<()> {
-    let mut planner = Planner::resume(shared)?;
+    let mut planner = Planner::resume(shared, halt)?;
     let may_go_on = |delay| matches!(requests.recv_timeout(delay), Err(RecvTimeoutError::Timeout));
     while let Ok(Request::Plan { attempt, allowance_bytes }) = requests.recv() {
         let message = loop {
@@ -60,13 +61,18 @@ pub(super) fn run(shared: &Arc<Shared>, halt: &Halt, requests: Receiver<Request>
                 }
             }
         };
+        // Nothing is planned after the end of the input, a stop or a failure.
+        let is_last = !matches!(message, Message::Planned(_));
         shared.tell(message);
+        if is_last {
+            break;
+        }
     }
     Ok(())
 }
 
 impl<'a> Planner<'a> {
-    fn resume(shared: &'a Shared) -> Result<Self> {
+    fn resume(shared: &'a Shared, halt: &'a Halt) -> Result<Self> {
         let ledger = shared.storage.changelog().ledger().clone();
         let spouts = shared.dataflow.parts.spouts.iter().map(|spout| {
             let positions = ledger.positions.get(&spout.name).cloned().unwrap_or_default();
@@ -74,32 +80,49 @@ impl<'a> Planner<'a> {
                 error.at(format_args!("the position of the spout {:?}", spout.name))
             })
         });
-        Ok(Self { shared, spouts: spouts.collect::<Result<_>>()?, clock_ms: ledger.clock_ms })
+        Ok(Self { shared, halt, spouts: spouts.collect::<Result<_>>()?, clock_ms: ledger.clock_ms })
     }
 
     fn plan(&mut self, attempt: Attempt, allowance_bytes: u64) -> Result<Planned> {
-        let Shared { options, dataflow, spout_context, .. } = self.shared;
-        let earlier: Option<Intent> =
-            self.shared.storage.changelog().ledger().intents.get(&attempt.txid).cloned();
+        let Shared { options, dataflow, spout_context, storage, .. } = self.shared;
+        let (mut intent, must_run) = {
+            let changelog = storage.changelog();
+            let ledger = changelog.ledger();
+            let fresh = || Intent { clock_ms: options.clock.now_ms(), ..Intent::default() };
+            let intent = ledger.intents.get(&attempt.txid).cloned().unwrap_or_else(fresh);
+            // Even with no input now, a txid must run if it may have written outside, or if its
+            // input is fixed: otherwise the spouts that gave it none could never be asked again.
+            let must_run =
+                (ledger.bound && ledger.txid + 1 == attempt.txid) || !intent.inputs.is_empty();
+            (intent, must_run)
+        };
         let bytes = (allowance_bytes / self.spouts.len().max(1) as u64).max(1);
         let allowance = Allowance { bytes, batch_size: options.batch_size };
 
         let (mut inputs, mut backlog, mut gaps) = (Vec::new(), 0u64, Vec::new());
         let (mut waiting, mut poll) = (options.follow, None::<Duration>);
         for (planning, spout) in self.spouts.iter_mut().zip(&dataflow.parts.spouts) {
-            if let Some(stored) = earlier.as_ref().and_then(|intent| intent.inputs.get(&spout.name))
-            {
+            if let Some(stored) = intent.inputs.get(&spout.name) {
                 inputs.push(planning.repeat(stored)?);
+                gaps.extend_from_slice(&stored.gaps);
                 continue;
             }
             let (input, report) = contain(&spout.name, || planning.plan(spout_context, allowance))?;
+            if spout.part.replay() == Replay::Transactional {
+                let stored = StoredInput {
+                    splits: input.splits.encode()?,
+                    moves: input.moves.clone(),
+                    gaps: report.gaps.clone(),
+                };
+                intent.inputs.insert(spout.name.clone(), stored);
+            }
             inputs.push(input);
             backlog = backlog.saturating_add(report.backlog);
             gaps.extend(report.gaps);
             waiting |= report.waiting;
             poll = Some(report.poll_after.unwrap_or(POLL).min(poll.unwrap_or(Duration::MAX)));
         }
-        if inputs.iter().all(|input| input.is_empty()) && gaps.is_empty() {
+        if inputs.iter().all(|input| input.is_empty()) && gaps.is_empty() && !must_run {
             return Ok(if waiting {
                 Planned::Wait(poll.unwrap_or(POLL))
             } else {
@@ -107,11 +130,11 @@ impl<'a> Planner<'a> {
             });
         }
 
-        let now_ms = earlier.map_or_else(|| options.clock.now_ms(), |intent| intent.clock_ms);
-        self.clock_ms = self.clock_ms.max(now_ms);
-        let batch =
-            Batch { attempt, clock_ms: self.clock_ms, inputs, allowance_bytes, backlog, gaps };
+        self.clock_ms = self.clock_ms.max(intent.clock_ms);
+        (intent.attempt, intent.clock_ms) = (attempt.number, self.clock_ms);
+        self.halt.append(storage, Entry::Intent { txid: attempt.txid, intent })?;
         options.faults.reach(Point::Planned, attempt.txid)?;
-        Ok(Planned::Batch(batch))
+        let clock_ms = self.clock_ms;
+        Ok(Planned::Batch(Batch { attempt, clock_ms, inputs, allowance_bytes, backlog, gaps }))
     }
 }

@@ -219,6 +219,12 @@ impl Supervisor<'_> {
                 let timeout = humantime::format_duration(self.shared.options.batch_timeout);
                 let error =
                     Error::retry(format!("the batch took longer than --batch-timeout {timeout}"));
+                // Batches of a size that adapts can be planned anew, smaller.
+                let error = if self.shared.options.batch_size.is_none() {
+                    Error::stale_input(error)
+                } else {
+                    error
+                };
                 self.note(Failure { error, attempt: Some(attempt), halt: None, reading: None });
             }
             Action::Discard => self.discard()?,
@@ -285,8 +291,7 @@ impl Supervisor<'_> {
 
         let mut changelog = self.shared.storage.changelog();
         if failure.error.needs_other_input() && !changelog.ledger().intents.is_empty() {
-            changelog
-                .append(Entry::Release { txid: failure.attempt.map_or(0, |it| it.txid) }, &[])?;
+            changelog.append(Entry::Release, &[])?;
         }
         Ok(())
     }

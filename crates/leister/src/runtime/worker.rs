@@ -72,7 +72,7 @@ impl<'a> Worker<'a> {
         let mut stages = Vec::new();
         for (at, spec) in specs.iter().enumerate() {
             exchange.advance(at, txid);
-            let steps = Step::build(&spec.steps, shared, partitions_of(at), &partitions_of)?;
+            let steps = Step::build(&spec.steps, shared, halt, partitions_of(at), &partitions_of)?;
             stages.push(RunningStage { steps, txid, work: None });
         }
         Ok(Self {
@@ -100,9 +100,10 @@ impl<'a> Worker<'a> {
 
     fn is_ready(&self, spec: &Stage, txid: u64) -> bool {
         match &spec.source {
-            Source::Spout(_) => true,
-            Source::Exchange { from, .. } => {
+            Source::Spout(_) | Source::Query => true,
+            Source::Exchange { from, gated, .. } => {
                 from.iter().all(|&at| self.exchange.is_complete(at, txid))
+                    && (!gated || self.shared.storage.view().txid + 1 == txid)
             }
         }
     }
@@ -150,6 +151,7 @@ impl<'a> Worker<'a> {
                 }
                 options.faults.reach(Point::Read, batch.attempt.txid)?;
             }
+            Source::Query => {}
             Source::Exchange { decode, .. } => {
                 let mut parcels = self.exchange.take(at, batch.attempt.txid);
                 parcels.sort_unstable_by_key(|parcel| parcel.order);

@@ -4,6 +4,7 @@
 //! appends those runs to the changelog and puts them on top of the [`View`], which is all that
 //! queries ever read. In the background, the store takes in the view's runs.
 
+mod browse;
 mod budget;
 mod index;
 #[cfg(test)]

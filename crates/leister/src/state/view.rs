@@ -37,10 +37,6 @@ impl Tail {
         Ok(())
     }
 
-    pub fn bytes(&self) -> usize {
-        self.0.values().flatten().map(|run| run.bytes().len()).sum()
-    }
-
     /// The most runs that a read may have to search.
     pub fn depth(&self) -> usize {
         self.0.values().map(Vec::len).max().unwrap_or(0)

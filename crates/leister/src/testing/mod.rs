@@ -24,10 +24,12 @@
 //! # Ok::<(), leister::Error>(())
 //! ```
 
+mod map;
 mod sink;
 mod spout;
 
 pub use crate::clock::ManualClock;
 pub use crate::fault::{Fault, Faults, Point};
+pub use map::MemoryMap;
 pub use sink::CollectingSink;
 pub use spout::ScriptedSpout;

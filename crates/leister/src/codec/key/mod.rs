@@ -7,6 +7,7 @@ mod read;
 mod tests;
 mod write;
 
+use super::untyped::Untyped;
 use crate::error::{Error, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -52,8 +53,30 @@ pub(crate) fn write<K: Serialize + ?Sized>(key: &K, out: &mut Vec<u8>) -> Result
     }
 }
 
+/// Appends a key as JSON shows it: a struct is a list, and a map of one entry is an enum's variant.
+pub(crate) fn write_untyped(key: &Untyped, out: &mut Vec<u8>) -> Result<()> {
+    match key {
+        Untyped::List(items) => {
+            out.push(tag::SEQUENCE);
+            items.iter().try_for_each(|item| write_untyped(item, out))?;
+            out.push(tag::END);
+            Ok(())
+        }
+        Untyped::Map(entries) => match &entries[..] {
+            [(name @ Untyped::String(_), data)] => {
+                let start = out.len();
+                write(name, out)?;
+                out[start] = tag::VARIANT;
+                write_untyped(data, out)
+            }
+            _ => Err(Error::usage("give a key of several fields as a JSON list of their values")),
+        },
+        scalar => write(scalar, out),
+    }
+}
+
 #[cold]
-pub(crate) fn too_long(key: &[u8]) -> Error {
+fn too_long(key: &[u8]) -> Error {
     let start = String::from_utf8_lossy(&key[1..40]);
     Error::input(format!(
         "a key of {} bytes, starting {start:?}, is over the limit of {} KiB; filter such keys \

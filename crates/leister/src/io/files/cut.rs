@@ -2,17 +2,15 @@
 
 use super::listing::{FileId, Seen, show};
 use super::position::{Bytes, FilePosition, SAMPLE_BYTES, changed, path_bytes};
+use super::text_line::TOO_LONG;
 use crate::error::{Error, Result};
 use memchr::{memchr, memchr_iter, memrchr};
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 use xxhash_rust::xxh3::xxh3_64;
 
-pub(super) const MAX_LINE_BYTES: usize = 16 << 20;
 /// A split this large stays in the processor's cache while it is parsed.
 pub(super) const SPLIT_BYTES: u64 = 256 << 10;
-/// The longest line with a byte order mark and CRLF, and one byte more.
-const TOO_LONG: u64 = MAX_LINE_BYTES as u64 + 6;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FileSplit {

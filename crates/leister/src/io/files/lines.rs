@@ -1,10 +1,11 @@
 //! The spout for lines of text.
 
-use super::cut::{FileSplit, Limits, MAX_LINE_BYTES, SPLIT_BYTES, cut, tail_hash};
+use super::cut::{FileSplit, Limits, SPLIT_BYTES, cut, tail_hash};
 use super::listing::{Input, Seen, show, siblings};
 use super::position::{Bytes, FilePosition, changed};
 use super::rotation::{Match, is_rotated_name, match_files};
-use crate::error::{Error, Result};
+use super::text_line::{self, BOM};
+use crate::error::Result;
 use crate::io::spout::{Plan, Replay, Spout, SpoutContext};
 use crate::io::{BatchInfo, Emitter};
 use crate::sync::lock;
@@ -13,7 +14,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-const BOM: &str = "\u{feff}";
 /// How many files that have gone are remembered, in case they come back.
 const MAX_GONE_FILES: usize = 1000;
 /// A rotated file's last line counts without a newline once the file has been still this long.
@@ -93,17 +93,14 @@ impl Spout for Lines {
         let (mut start, before) = (0, out.count());
         let unended = (!text.is_empty() && !text.ends_with('\n')).then_some(text.len());
         for end in memchr::memchr_iter(b'\n', text.as_bytes()).chain(unended) {
-            let line = &text[start..end];
-            let line = line.strip_suffix('\r').unwrap_or(line);
-            if line.len() > MAX_LINE_BYTES {
-                return Err(bad_line(split, &path, out.count() - before, &too_long()));
-            }
+            let line = text_line::trim(&text[start..end])
+                .map_err(|error| error.at(place(split, &path, out.count() - before)))?;
             out.emit_reusing(|record| line.clone_into(record));
             start = end + 1;
         }
         if valid.len() < bytes.len() {
-            let problem = why_not_utf8(&bytes[valid.len()..]);
-            return Err(bad_line(split, &path, out.count() - before, &problem));
+            let error = text_line::not_utf8(&bytes[valid.len()..]);
+            return Err(error.at(place(split, &path, out.count() - before)));
         }
         Ok(())
     }
@@ -189,33 +186,5 @@ fn place(split: &FileSplit, path: &Path, index: usize) -> String {
     match Bytes::open(path).and_then(|bytes| bytes.line_at(split.start)) {
         Ok(first) => format!("{}:{}", show(path), first + index as u64),
         Err(_) => show(path).to_string(),
-    }
-}
-
-fn bad_line(split: &FileSplit, path: &Path, index: usize, problem: &str) -> Error {
-    Error::input(problem).at(place(split, path, index))
-}
-
-fn too_long() -> String {
-    format!(
-        "the line is over the limit of {} MiB; break it up, or leave this file out",
-        MAX_LINE_BYTES >> 20
-    )
-}
-
-fn why_not_utf8(line: &[u8]) -> String {
-    match line {
-        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => "the file is UTF-16; save it as UTF-8".into(),
-        [0x1f, 0x8b, ..] | [0x28, 0xb5, 0x2f, 0xfd, ..] | [b'P', b'K', 3, 4, ..] => {
-            "the file is compressed; unpack it, or leave it out with a glob such as '*.log'".into()
-        }
-        _ if memchr::memchr(b'\n', line).unwrap_or(line.len()) > MAX_LINE_BYTES => too_long(),
-        _ => {
-            let column = str::from_utf8(line).err().map_or(0, |error| error.valid_up_to());
-            format!(
-                "byte {} of the line is not valid UTF-8; fix the line, or save the file as UTF-8",
-                column + 1
-            )
-        }
     }
 }

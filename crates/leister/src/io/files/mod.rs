@@ -26,6 +26,7 @@ mod listing;
 mod output;
 mod position;
 mod rotation;
+pub(super) mod text_line;
 
 pub use format::{Csv, Format, JsonLines, PlainText};
 pub use lines::Lines;

@@ -4,6 +4,9 @@
 //! input and moves the positions past them. Then the workers *read* the splits, side by side. The
 //! positions commit with the batch, so a spout remembers nothing itself.
 //!
+//! Most sources fit one of two shorter forms: [`PartitionedSpout`] for logs, and [`QueueSpout`] for
+//! those that cannot go back.
+//!
 //! ```
 //! use leister::spout::{Plan, Replay, Spout};
 //! use leister::{BatchInfo, Emitter, Result};
@@ -45,10 +48,16 @@
 //! # Ok::<(), leister::Error>(())
 //! ```
 
+mod partitioned;
 mod plan;
+mod queue;
+mod stdin;
 
+pub use partitioned::{Extent, PartitionedSpout, partitioned};
 pub use plan::Plan;
 pub(crate) use plan::{Allowance, Report};
+pub use queue::{QueueSpout, queue};
+pub use stdin::stdin;
 
 use super::{BatchInfo, Emitter};
 use crate::codec::{Data, Record};

@@ -76,8 +76,11 @@ impl<'a, P, S> Plan<'a, P, S> {
 
     /// The most records to take from one partition: `--batch-size`, or a number that adapts.
     pub fn max_records(&self) -> u64 {
-        let partitions = self.positions.len().max(1) as u64;
-        let adapted = self.allowance.bytes / BYTES_PER_RECORD / partitions;
+        self.max_records_among(self.positions.len())
+    }
+
+    pub(super) fn max_records_among(&self, partitions: usize) -> u64 {
+        let adapted = self.allowance.bytes / BYTES_PER_RECORD / partitions.max(1) as u64;
         self.allowance.batch_size.unwrap_or(adapted.max(1))
     }
 

@@ -1,0 +1,55 @@
+//! Just enough of an HTTP client, so that tests can also send what a real one would not.
+
+use crate::PATIENCE;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+
+/// One connection, kept alive.
+pub struct Client(BufReader<TcpStream>);
+
+impl Client {
+    /// Connects to a server that the test started.
+    pub fn connect(address: SocketAddr) -> Self {
+        let stream = TcpStream::connect(address).unwrap();
+        stream.set_nodelay(true).and(stream.set_read_timeout(Some(PATIENCE))).unwrap();
+        Self(BufReader::new(stream))
+    }
+
+    /// Connects to the address that a job's command has printed.
+    pub fn connect_to(job: &crate::process::Process) -> Self {
+        let address = || job.said().split_once("http://")?.1.split_once('\n')?.0.parse().ok();
+        crate::wait_until("the job serves", || address().is_some());
+        Self::connect(address().unwrap())
+    }
+
+    /// The status and the body.
+    pub fn get(&mut self, path: &str) -> (u16, String) {
+        self.send(&format!("GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n"))
+    }
+
+    /// The status and the body.
+    pub fn post(&mut self, path: &str, body: &str) -> (u16, String) {
+        let length = body.len();
+        self.send(&format!(
+            "POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length}\r\n\r\n{body}"
+        ))
+    }
+
+    /// Sends any request.
+    pub fn send(&mut self, request: &str) -> (u16, String) {
+        // The server may answer before it has read all of a request that it refuses.
+        let _ = self.0.get_mut().write_all(request.as_bytes());
+        let head: Vec<_> = self
+            .0
+            .by_ref()
+            .lines()
+            .map(Result::unwrap)
+            .take_while(|line| !line.is_empty())
+            .collect();
+        let length =
+            head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+        let mut body = vec![0; length.unwrap_or(0)];
+        self.0.read_exact(&mut body).unwrap();
+        (head[0][9..12].parse().unwrap(), String::from_utf8(body).unwrap())
+    }
+}

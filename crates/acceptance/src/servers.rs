@@ -1,0 +1,222 @@
+//! Real database servers on free loopback ports, read back with their own tools.
+
+use crate::process::Process;
+use crate::sandbox::Sandbox;
+use crate::wait_until;
+use leister_connect::Database;
+use std::fs::{self, Permissions};
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
+
+/// The password of a secure server.
+pub const PASSWORD: &str = "s3cr3t-w0rd";
+const NOBODY: u32 = 65534;
+
+/// Which server.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[allow(missing_docs)]
+pub enum Kind {
+    Memcached,
+    Redis,
+    Postgres,
+}
+
+/// A running server. Dropping it stops it.
+pub struct Server {
+    kind: Kind,
+    port: u16,
+    secure: bool,
+    process: Option<Process>,
+    files: Sandbox,
+}
+
+fn program(name: &str) -> PathBuf {
+    let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
+    let folders: Vec<_> =
+        std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect();
+    let mut places =
+        versions.map(|version| version.path().join("bin")).chain(folders).map(|dir| dir.join(name));
+    places.find(|path| path.is_file()).unwrap_or_else(|| {
+        panic!("{name} is not installed; scripts/test installs it, or says how to")
+    })
+}
+
+impl Server {
+    /// Starts one with no password.
+    pub fn start(kind: Kind) -> Self {
+        Self::new(kind, false)
+    }
+
+    /// Starts one that demands TLS and [`PASSWORD`].
+    pub fn start_secure(kind: Kind) -> Self {
+        Self::new(kind, true)
+    }
+
+    fn new(kind: Kind, secure: bool) -> Self {
+        // Below the ports that the system hands to clients, one of which could take it meanwhile.
+        let is_free = |port: &u16| TcpListener::bind(("127.0.0.1", *port)).is_ok();
+        let port = std::iter::repeat_with(|| fastrand::u16(12_000..32_000)).find(is_free).unwrap();
+        let mut this = Self { kind, port, secure, process: None, files: Sandbox::default() };
+        let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+        this.files.write("cert.pem", identity.cert.pem());
+        this.files.write("key.pem", identity.signing_key.serialize_pem());
+        this.files.write("password", PASSWORD);
+        this.files.write("users", format!("leister:{PASSWORD}\n"));
+        fs::set_permissions(this.files.path("key.pem"), Permissions::from_mode(0o600)).unwrap();
+        if this.is_root() {
+            ["", "key.pem"]
+                .iter()
+                .for_each(|name| chown(this.files.path(name), Some(NOBODY), None).unwrap());
+        }
+        if kind == Kind::Postgres {
+            let login = if secure { "scram-sha-256" } else { "trust" };
+            this.run(
+                "initdb",
+                &format!(
+                    "-D data -U leister -E UTF8 --locale C --no-sync --pwfile password -A {login}"
+                ),
+                &[],
+            );
+        }
+        this.restart();
+        this
+    }
+
+    fn is_root(&self) -> bool {
+        fs::metadata(self.files.path("users")).unwrap().uid() == 0
+    }
+
+    /// The servers refuse to run as root.
+    fn command(&self, name: &str, args: &str) -> Command {
+        let mut command = Command::new(program(name));
+        command.args(args.split_whitespace()).current_dir(self.files.path(""));
+        if self.is_root() {
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        command
+    }
+
+    fn run(&self, name: &str, args: &str, more: &[&str]) -> String {
+        let ended = Process::spawn(self.command(name, args).args(more)).wait();
+        ended.expect(0, &[]);
+        ended.said
+    }
+
+    /// Stops it with no chance to save anything.
+    pub fn crash(&mut self) {
+        if let Some(mut process) = self.process.take()
+            && !process.has_ended()
+        {
+            // For PostgreSQL this ends its children too, and needs a recovery just the same.
+            process.signal(if self.kind == Kind::Postgres { "QUIT" } else { "KILL" });
+            process.wait();
+        }
+    }
+
+    /// Crashes it if it is running, and starts it on the same port and files.
+    pub fn restart(&mut self) {
+        self.crash();
+        let (port, dir) = (self.port, self.files.path("").display().to_string());
+        let (name, plain, secure) = match self.kind {
+            Kind::Memcached => (
+                "memcached",
+                format!("-l 127.0.0.1 -p {port} -U 0 -M -m 512"),
+                "-Y users -Z -o ssl_chain_cert=cert.pem,ssl_key=key.pem".into(),
+            ),
+            Kind::Redis => (
+                "redis-server",
+                format!(
+                    "--bind 127.0.0.1 --appendonly yes --appendfsync always --port {}",
+                    if self.secure { 0 } else { port }
+                ),
+                format!(
+                    "--tls-port {port} --tls-cert-file cert.pem --tls-key-file key.pem --tls-auth-clients no --requirepass {PASSWORD}"
+                ),
+            ),
+            Kind::Postgres => (
+                "postgres",
+                format!("-D data -h 127.0.0.1 -p {port} -k {dir}"),
+                format!("-l -c ssl_cert_file={dir}cert.pem -c ssl_key_file={dir}key.pem"),
+            ),
+        };
+        let mut process = Process::spawn(
+            &mut self.command(name, &format!("{plain} {}", if self.secure { &secure } else { "" })),
+        );
+        wait_until("the server is up", || {
+            assert!(!process.has_ended(), "{name} did not start: {}", process.said());
+            let is_ready = self.kind == Kind::Memcached
+                || process.said().to_lowercase().contains("ready to accept");
+            is_ready && TcpStream::connect(("127.0.0.1", port)).is_ok()
+        });
+        self.process = Some(process);
+    }
+
+    /// Sends it a signal, such as `STOP`.
+    pub fn signal(&self, name: &str) {
+        self.process.as_ref().unwrap().signal(name);
+    }
+
+    /// `HOST:PORT`.
+    pub fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.port)
+    }
+
+    /// Its URL, with the password and the certificate if it is secure.
+    pub fn url(&self) -> String {
+        let (address, ca) = (self.address(), self.files.path("cert.pem").display().to_string());
+        match (self.kind, self.secure) {
+            (Kind::Memcached, false) => format!("memcached://{address}"),
+            (Kind::Memcached, true) => format!("memcacheds://leister:{PASSWORD}@{address}?ca={ca}"),
+            (Kind::Redis, false) => format!("redis://{address}"),
+            (Kind::Redis, true) => format!("rediss://:{PASSWORD}@{address}?ca={ca}"),
+            (Kind::Postgres, false) => format!("postgres://leister@{address}/postgres"),
+            (Kind::Postgres, true) => {
+                format!("postgres://leister:{PASSWORD}@{address}/postgres?sslmode=require&ca={ca}")
+            }
+        }
+    }
+
+    /// The database at its URL.
+    pub fn database(&self) -> Database {
+        Database::from_url(&self.url()).unwrap()
+    }
+
+    /// The stored text of some plain keys of a state; empty for one that is missing.
+    pub fn rows(&self, state: &str, keys: &[&str]) -> Vec<String> {
+        let items: Vec<_> = keys.iter().map(|key| format!("{state}:{key}")).collect();
+        let lines = match self.kind {
+            Kind::Redis => self.run(
+                "redis-cli",
+                &format!("-h 127.0.0.1 -p {} --raw MGET {}", self.port, items.join(" ")),
+                &[],
+            ),
+            Kind::Postgres => {
+                let select = format!(
+                    "SELECT value FROM unnest('{{{}}}'::text[]) WITH ORDINALITY k (key, n) LEFT JOIN \"{state}\" USING (key) ORDER BY n",
+                    keys.join(",")
+                );
+                self.run("psql", "-X -A -t", &[&self.url(), "-c", &select])
+            }
+            Kind::Memcached => {
+                let (mut stream, mut reply) =
+                    (TcpStream::connect(self.address()).unwrap(), String::new());
+                let requests: String = items.iter().map(|item| format!("get {item}\r\n")).collect();
+                stream.write_all((requests + "quit\r\n").as_bytes()).unwrap();
+                stream.read_to_string(&mut reply).unwrap();
+                let value = |item: &str| format!("{}\n", item.lines().nth(1).unwrap_or_default());
+                reply.split_terminator("END\r\n").map(value).collect()
+            }
+        };
+        lines.lines().map(str::to_owned).collect()
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.crash();
+    }
+}

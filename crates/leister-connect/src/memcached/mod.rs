@@ -1,0 +1,129 @@
+//! memcached. A state's rows are the items `NAME:KEY`, spread over the servers by a hash of the key.
+//! A write checks the CAS token that its value was read with. On every server, `leister.owner:NAME`
+//! holds the state's owner and the server's place in the list.
+
+mod server;
+
+use crate::address::Address;
+use crate::{digest, overtaken};
+use leister::outside::{BackingMap, Put, StateContext, Stored};
+use leister::{Error, Result};
+use server::{Server, Written};
+use std::sync::Arc;
+
+const MAX_KEY_BYTES: usize = 250;
+/// Requests to one server before its replies are read. Its replies wait in socket buffers
+/// meanwhile, so that neither side can block the other for good.
+const WINDOW: usize = 4096;
+
+pub(crate) struct Memcached {
+    address: Arc<Address>,
+    servers: Vec<Server>,
+}
+
+/// Replaces `item` with the item's key. One that memcached cannot take becomes `NAME#DIGEST`.
+fn item_key(item: &mut String, key: &str, context: &StateContext) {
+    let fits = context.name().len() + 1 + key.len() <= MAX_KEY_BYTES;
+    item.clear();
+    match fits && key.bytes().all(|byte| byte > b' ' && byte != 0x7f) {
+        true => item.extend([context.name(), ":", key]),
+        false => item.extend([context.name(), "#", &digest(key)]),
+    }
+}
+
+impl Memcached {
+    pub fn connect(address: Arc<Address>) -> Result<Self> {
+        let servers = (0..address.servers.len()).map(|at| Server::connect(address.clone(), at));
+        Ok(Self { servers: servers.collect::<Result<_>>()?, address })
+    }
+
+    /// XXH3-64 of the key, modulo the number of servers.
+    fn server_for(&mut self, key: &str) -> &mut Server {
+        let at = xxhash_rust::xxh3::xxh3_64(key.as_bytes()) % self.servers.len() as u64;
+        &mut self.servers[at as usize]
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.servers.iter_mut().try_for_each(Server::flush)
+    }
+
+    /// What the owner item of the server at `at` holds after the job id.
+    fn place(&self, at: usize) -> String {
+        format!(" {}/{}", at + 1, self.servers.len())
+    }
+}
+
+fn owner_key(context: &StateContext) -> String {
+    format!("leister.owner:{}", context.name())
+}
+
+impl BackingMap for Memcached {
+    fn multi_get(&mut self, keys: &[&str], context: &StateContext) -> Result<Vec<Option<Stored>>> {
+        let (mut values, mut item) = (Vec::with_capacity(keys.len()), String::new());
+        for keys in keys.chunks(WINDOW) {
+            for key in keys {
+                item_key(&mut item, key, context);
+                self.server_for(key).ask_get(&item);
+            }
+            self.flush()?;
+            for key in keys {
+                values.push(self.server_for(key).read_get()?);
+            }
+        }
+        Ok(values)
+    }
+
+    fn multi_put(&mut self, puts: &mut [Put], context: &StateContext) -> Result<()> {
+        let mut item = String::new();
+        for puts in puts.chunks_mut(WINDOW) {
+            for put in &*puts {
+                item_key(&mut item, put.key(), context);
+                self.server_for(put.key()).ask_set(&item, put.value(), put.version());
+            }
+            self.flush()?;
+            for put in puts {
+                match self.server_for(put.key()).read_set()? {
+                    Written::Stored { cas } => put.set_version(cas),
+                    Written::Changed => return Err(overtaken(&self.address)),
+                    Written::Gone => {
+                        return Err(Error::failed(format!(
+                            "{}: the key {:?} was evicted or deleted, and its value is lost; run \
+                             memcached with -M and more memory, empty it, and pass --fresh",
+                            self.address,
+                            put.key()
+                        )));
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn owner(&mut self, context: &StateContext) -> Result<Option<u64>> {
+        let mut owners = Vec::new();
+        for at in 0..self.servers.len() {
+            self.servers[at].ask_get(&owner_key(context));
+            self.servers[at].flush()?;
+            let Some(item) = self.servers[at].read_get()? else {
+                owners.push(None);
+                continue;
+            };
+            let owner = item.value().strip_suffix(&self.place(at)).and_then(|id| id.parse().ok());
+            owners.push(Some(owner.ok_or_else(|| {
+                Error::usage(format!("{}: this state was written to another list of servers; give the same ones in the same order", self.address))
+            })?));
+        }
+        let other = owners.iter().flatten().copied().find(|&owner| owner != context.job_id());
+        Ok(other.or(owners.iter().all(Option::is_some).then(|| context.job_id())))
+    }
+
+    fn claim(&mut self, context: &StateContext) -> Result<()> {
+        for at in 0..self.servers.len() {
+            let value = format!("{}{}", context.job_id(), self.place(at));
+            self.servers[at].ask_set(&owner_key(context), &value, None);
+            self.servers[at].flush()?;
+            self.servers[at].read_set()?;
+        }
+        Ok(())
+    }
+}

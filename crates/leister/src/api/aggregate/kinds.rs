@@ -1,0 +1,206 @@
+//! How each kind of aggregator is planned, so that one method can take any of them.
+
+use super::adapters::{Combining, Merging, Reducing};
+use super::{Aggregator, Combiner, Reducer};
+use crate::api::repartition::Next;
+use crate::api::{GroupedStream, MapState, Stream};
+use crate::codec::{Data, Key, Record};
+use crate::io::outside::OutsideMap;
+use crate::operators::combine::CombineByKey;
+use crate::operators::per_batch::GroupAggregate;
+use crate::runtime::dataflow::Width;
+use std::sync::Arc;
+
+/// The compiler infers one of these as `Kind`. They keep the three blanket impls apart, and since
+/// they cannot be named outside the library, they seal the traits too.
+pub enum AsCombiner {}
+pub enum AsReducer {}
+pub enum AsGeneral {}
+
+pub trait Sealed<T, Kind> {}
+impl<T, C: Combiner<T>> Sealed<T, AsCombiner> for C {}
+impl<T, R: Reducer<T>> Sealed<T, AsReducer> for R {}
+impl<T, A: Aggregator<T>> Sealed<T, AsGeneral> for A {}
+
+/// Any [`Combiner`], [`Reducer`] or [`Aggregator`] of `T`. Leave `Kind` to be inferred.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot aggregate records of type `{T}`",
+    note = "implement `Combiner`, `Reducer` or `Aggregator` for it; the last two need records that are `Serialize` and `Deserialize`"
+)]
+pub trait Aggregation<T, Kind>: Sealed<T, Kind> + Sized + 'static {
+    /// What it emits.
+    type Output: Record;
+
+    #[doc(hidden)]
+    type General: Aggregator<T, Output = Self::Output>;
+    #[doc(hidden)]
+    fn general(self) -> Self::General;
+    #[doc(hidden)]
+    fn whole(self, stream: &Stream<T>, name: &str) -> Stream<Self::Output>;
+    #[doc(hidden)]
+    fn groups<K: Key>(self, grouped: &GroupedStream<K, T>, name: &str)
+    -> Stream<(K, Self::Output)>;
+}
+
+/// Any [`Combiner`] or [`Reducer`] of `T`. Leave `Kind` to be inferred.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot keep a running result for records of type `{T}`",
+    note = "implement `Combiner` or `Reducer` for it; a reducer needs records that are `Serialize` and `Deserialize`"
+)]
+pub trait PersistentAggregation<T: Record, Kind>: Sealed<T, Kind> + Sized {
+    /// What the state holds.
+    type Value: Data;
+
+    #[doc(hidden)]
+    fn persist_groups<K: Key>(
+        self,
+        grouped: &GroupedStream<K, T>,
+        name: &str,
+        outside: Option<OutsideMap>,
+    ) -> MapState<K, Self::Value>;
+
+    #[doc(hidden)]
+    fn persist_whole(
+        self,
+        stream: &Stream<T>,
+        name: &str,
+        outside: Option<OutsideMap>,
+    ) -> MapState<(), Self::Value> {
+        self.persist_groups(&stream.group_by(|_| ()), name, outside)
+    }
+}
+
+fn gather<T: Data>(stream: &Stream<T>, name: &str) -> Stream<T> {
+    stream.exchange(name, &[], Next::Of(Width::AtMost(1)), || |_: &T, _| Ok(Some(0)))
+}
+
+impl<T: Record, C: Combiner<T>> Aggregation<T, AsCombiner> for C {
+    type Output = C::Value;
+    type General = Combining<C>;
+
+    fn general(self) -> Combining<C> {
+        Combining(Arc::new(self))
+    }
+
+    fn whole(self, stream: &Stream<T>, name: &str) -> Stream<C::Value> {
+        let combiner = Arc::new(self);
+        let partials = stream.each_partition(name, Combining(combiner.clone()));
+        gather(&partials, name)
+            .each_partition(name, Combining(Arc::new(Merging::new(combiner, Clone::clone))))
+    }
+
+    fn groups<K: Key>(self, grouped: &GroupedStream<K, T>, name: &str) -> Stream<(K, C::Value)> {
+        let combiner = Arc::new(self);
+        let merging = Arc::new(Merging::new(combiner.clone(), |(_, partial): &(K, C::Value)| {
+            partial.clone()
+        }));
+        grouped
+            .combine(name, combiner)
+            .to_owners(name, &[])
+            .step(name, move |_| Ok(CombineByKey::whole(merging.clone())))
+    }
+}
+
+impl<T: Data, R: Reducer<T>> Aggregation<T, AsReducer> for R {
+    type Output = R::Value;
+    type General = Reducing<R>;
+
+    fn general(self) -> Reducing<R> {
+        Reducing(self)
+    }
+
+    fn whole(self, stream: &Stream<T>, name: &str) -> Stream<R::Value> {
+        Aggregation::<T, AsGeneral>::whole(Reducing(self), stream, name)
+    }
+
+    fn groups<K: Key>(self, grouped: &GroupedStream<K, T>, name: &str) -> Stream<(K, R::Value)> {
+        Aggregation::<T, AsGeneral>::groups(Reducing(self), grouped, name)
+    }
+}
+
+impl<T: Data, A: Aggregator<T>> Aggregation<T, AsGeneral> for A {
+    type Output = A::Output;
+    type General = A;
+
+    fn general(self) -> A {
+        self
+    }
+
+    fn whole(self, stream: &Stream<T>, name: &str) -> Stream<A::Output> {
+        gather(stream, name).each_partition(name, self)
+    }
+
+    fn groups<K: Key>(self, grouped: &GroupedStream<K, T>, name: &str) -> Stream<(K, A::Output)> {
+        let aggregator = Arc::new(self);
+        grouped
+            .with_keys(name)
+            .to_owners(name, &[])
+            .step(name, move |_| Ok(GroupAggregate::<K, T, A>::new(aggregator.clone())))
+    }
+}
+
+fn persist_partials<T, K: Key, C: Combiner<T>>(
+    combiner: Arc<C>,
+    partials: &Stream<(K, C::Value)>,
+    name: &str,
+    outside: Option<OutsideMap>,
+) -> MapState<K, C::Value> {
+    MapState::persist(partials, name, outside, move |value, partial| match value {
+        Some(value) => combiner.combine(value, partial),
+        None => {
+            *value = Some(partial);
+            Ok(())
+        }
+    })
+}
+
+impl<T: Record, C: Combiner<T>> PersistentAggregation<T, AsCombiner> for C {
+    type Value = C::Value;
+
+    fn persist_groups<K: Key>(
+        self,
+        grouped: &GroupedStream<K, T>,
+        name: &str,
+        outside: Option<OutsideMap>,
+    ) -> MapState<K, C::Value> {
+        let combiner = Arc::new(self);
+        persist_partials(
+            combiner.clone(),
+            &grouped.combine(&format!("state {name:?}"), combiner),
+            name,
+            outside,
+        )
+    }
+
+    /// Unlike a group, the whole is there even in an empty batch, which adds zero to it.
+    fn persist_whole(
+        self,
+        stream: &Stream<T>,
+        name: &str,
+        outside: Option<OutsideMap>,
+    ) -> MapState<(), C::Value> {
+        let combiner = Arc::new(self);
+        let partials =
+            stream.each_partition(&format!("state {name:?}"), Combining(combiner.clone()));
+        persist_partials(combiner, &partials.map(|partial| ((), partial)), name, outside)
+            .parallelism_hint(1)
+    }
+}
+
+impl<T: Data, R: Reducer<T>> PersistentAggregation<T, AsReducer> for R {
+    type Value = R::Value;
+
+    fn persist_groups<K: Key>(
+        self,
+        grouped: &GroupedStream<K, T>,
+        name: &str,
+        outside: Option<OutsideMap>,
+    ) -> MapState<K, R::Value> {
+        MapState::persist(
+            &grouped.with_keys(&format!("state {name:?}")),
+            name,
+            outside,
+            move |value, record| self.reduce(value.get_or_insert_with(|| self.init()), &record),
+        )
+    }
+}

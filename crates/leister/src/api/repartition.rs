@@ -1,0 +1,139 @@
+//! The steps that move records between partitions.
+
+use super::stream::{Stream, label};
+use crate::codec::{Data, Key, key};
+use crate::error::{Error, Result};
+use crate::operators::send::{Choice, Sender};
+use crate::plan::Kind;
+use crate::runtime::dataflow::Width;
+use crate::runtime::parcel;
+use std::rc::Rc;
+use std::sync::Arc;
+
+/// The stage that an exchange starts.
+#[derive(Clone, Copy)]
+pub(super) enum Next {
+    Of(Width),
+    /// The same partitions, and the records stay where they are.
+    Same,
+    /// As `Same`, and it waits for the previous commit.
+    Gated,
+}
+
+fn stay<T>() -> impl FnMut(&T, Choice) -> Result<Option<usize>> {
+    |_, choice| Ok(Some(choice.own_partition % choice.partitions))
+}
+
+impl<T: Data> Stream<T> {
+    /// Sends each record of this stream and `others` to the partition of a new stage that its route
+    /// chooses.
+    pub(super) fn exchange<R>(
+        &self,
+        name: &str,
+        others: &[&Self],
+        next: Next,
+        route: impl Fn() -> R + Send + Sync + 'static,
+    ) -> Self
+    where
+        R: FnMut(&T, Choice) -> Result<Option<usize>> + 'static,
+    {
+        let route = Arc::new(route);
+        let mut senders = Vec::new();
+        for stream in [self].iter().chain(others) {
+            let route = route.clone();
+            match Rc::ptr_eq(&stream.graph, &self.graph) {
+                true => senders.push(
+                    stream.step::<(), _>(name, move |setup| Ok(Sender::new(route(), setup))).node,
+                ),
+                false => self
+                    .graph
+                    .borrow_mut()
+                    .refuse(format!("{name}: the streams belong to different topologies")),
+            }
+        }
+        let width = if let Next::Of(width) = next { Some(width) } else { None };
+        let (gated, decode) = (matches!(next, Next::Gated), parcel::decode::<T>);
+        Self::new(
+            &self.graph,
+            self.graph.borrow_mut().add(name, Kind::Exchange { senders, width, gated, decode }),
+        )
+    }
+
+    /// The same records, in a stage that takes a batch only when the one before has committed.
+    pub(super) fn after_previous_commit(&self, name: &str) -> Self {
+        let is_query = self.graph.borrow().is_in_query(self.node);
+        if is_query { self.clone() } else { self.exchange(name, &[], Next::Gated, stay) }
+    }
+
+    /// The records of this stream and another, each in the partition that it was in.
+    #[track_caller]
+    pub fn merge(&self, other: &Self) -> Self {
+        self.exchange(&label("merge"), &[other], Next::Same, stay)
+    }
+
+    /// Deals the records out evenly over all partitions.
+    #[track_caller]
+    pub fn shuffle(&self) -> Self {
+        self.exchange(&label("shuffle"), &[], Next::Of(Width::ALL), || {
+            let mut dealt = 0;
+            move |_: &T, choice: Choice| {
+                dealt = (dealt + 1) % choice.partitions;
+                Ok(Some((choice.own_partition + dealt) % choice.partitions))
+            }
+        })
+    }
+
+    /// Gives every record to every partition.
+    #[track_caller]
+    pub fn broadcast(&self) -> Self {
+        self.exchange(&label("broadcast"), &[], Next::Of(Width::ALL), || |_: &T, _| Ok(None))
+    }
+
+    /// Sends records with the same key to the same partition, as grouping by that key would.
+    #[track_caller]
+    pub fn partition_by<K: Key>(&self, key: impl Fn(&T) -> K + Send + Sync + 'static) -> Self {
+        let key = Arc::new(key);
+        self.exchange(&label("partition_by"), &[], Next::Of(Width::ALL), move || {
+            let (key, mut row) = (key.clone(), Vec::new());
+            move |record: &T, choice: Choice| {
+                Ok(Some(key::owner_of(key::write_row(&key(record), &mut row)?, choice.partitions)))
+            }
+        })
+    }
+
+    /// Sends each record to the partition that `choose` picks, given how many there are.
+    #[track_caller]
+    pub fn partition(&self, choose: impl Fn(&T, usize) -> usize + Send + Sync + 'static) -> Self {
+        let choose = Arc::new(choose);
+        self.exchange(&label("partition"), &[], Next::Of(Width::ALL), move || {
+            let choose = choose.clone();
+            move |record: &T, Choice { partitions, .. }| match choose(record, partitions) {
+                chosen if chosen < partitions => Ok(Some(chosen)),
+                chosen => Err(Error::usage(format!(
+                    "it chose partition {chosen} of {partitions}; they count from 0"
+                ))),
+            }
+        })
+    }
+
+    /// Sends all records to one partition, on the same worker for every batch.
+    #[track_caller]
+    pub fn global(&self) -> Self {
+        self.exchange(&label("global"), &[], Next::Of(Width::AtMost(1)), stay)
+    }
+
+    /// Sends all records to one partition, on a worker that changes from batch to batch.
+    #[track_caller]
+    pub fn batch_global(&self) -> Self {
+        self.exchange(&label("batch_global"), &[], Next::Of(Width::Rotating), stay)
+    }
+}
+
+impl<T> Stream<T> {
+    /// Uses at most `partitions` partitions for this stream, from the last repartitioning (or the
+    /// spout) to the next. There are never more partitions than workers.
+    pub fn parallelism_hint(&self, partitions: usize) -> Self {
+        self.graph.borrow_mut().limit_parallelism(self.node, partitions);
+        self.clone()
+    }
+}

@@ -1,0 +1,164 @@
+//! The partitioned form of a spout, whose positions are kept for it.
+
+use super::{Plan, Replay, Spout};
+use crate::codec::{Data, Record};
+use crate::error::{Error, Result};
+use crate::io::{BatchInfo, Emitter};
+use crate::sync::lock;
+use std::collections::HashMap;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+/// How long batches go without a partition that failed, before it is tried again.
+const REST: Duration = Duration::from_millis(500);
+
+/// A source made of partitions that can each be read from one position to another, like a log.
+///
+/// Unless it is [transactional](Replay::Transactional), batches go on without a partition that
+/// fails with [`Error::unavailable`], and take it up again when it is back.
+pub trait PartitionedSpout: Send + Sync + 'static {
+    /// What it emits.
+    type Record: Record;
+    /// A place between two records of a partition.
+    type Position: Data + Sync;
+
+    /// What a replay gives.
+    fn replay(&self) -> Replay;
+
+    /// The names of the partitions there are now. A new one is read from its start.
+    fn partitions(&self) -> Result<Vec<String>>;
+
+    /// How far a batch of at most `max_records` reaches from `from` (`None` is the start), or
+    /// `None` if there is nothing new.
+    fn extent(
+        &self,
+        partition: &str,
+        from: Option<&Self::Position>,
+        max_records: u64,
+    ) -> Result<Option<Extent<Self::Position>>>;
+
+    /// Emits the records between two positions.
+    fn read(
+        &self,
+        partition: &str,
+        from: Option<&Self::Position>,
+        to: &Self::Position,
+        out: &mut Emitter<Self::Record>,
+    ) -> Result<()>;
+
+    /// Learns that a partition is committed up to `position`. A crash may skip the call.
+    fn committed(&self, partition: &str, position: &Self::Position) -> Result<()> {
+        let _ = (partition, position);
+        Ok(())
+    }
+
+    /// What it reads; see [`Spout::location`].
+    fn location(&self) -> String {
+        String::new()
+    }
+}
+
+/// How far a batch reaches in one partition.
+#[derive(Clone, Debug)]
+pub struct Extent<P> {
+    to: P,
+    backlog: u64,
+}
+
+impl<P> Extent<P> {
+    /// Up to `position`.
+    pub fn to(position: P) -> Self {
+        Self { to: position, backlog: 0 }
+    }
+
+    /// Says how many records wait beyond it, so that batches overlap and grow.
+    #[must_use]
+    pub fn with_backlog(self, backlog: u64) -> Self {
+        Self { backlog, ..self }
+    }
+}
+
+/// Makes a [`Spout`] of a [`PartitionedSpout`].
+pub fn partitioned<S: PartitionedSpout>(spout: S) -> impl Spout<Record = S::Record> {
+    Partitioned { spout, failed: Mutex::default() }
+}
+
+struct Partitioned<S> {
+    spout: S,
+    /// When each partition that is down last failed.
+    failed: Mutex<HashMap<String, Instant>>,
+}
+
+impl<S: PartitionedSpout> Partitioned<S> {
+    /// Says whether batches can go on without the partition.
+    fn set_aside(&self, partition: &str, error: &Error) -> bool {
+        let can = error.is_passing() && self.spout.replay() != Replay::Transactional;
+        if can && lock(&self.failed).insert(partition.to_owned(), Instant::now()).is_none() {
+            tracing::warn!("going on without the partition {partition:?} for now: {error}");
+        }
+        can
+    }
+}
+
+impl<S: PartitionedSpout> Spout for Partitioned<S> {
+    type Record = S::Record;
+    type Position = S::Position;
+    type Split = (String, Option<S::Position>, S::Position);
+
+    fn replay(&self) -> Replay {
+        self.spout.replay()
+    }
+
+    fn plan(&self, plan: &mut Plan<S::Position, Self::Split>) -> Result<()> {
+        let mut partitions = self.spout.partitions()?;
+        partitions.sort();
+        partitions.dedup();
+        let max_records = plan.max_records_among(partitions.len());
+        for partition in partitions {
+            if lock(&self.failed).get(&partition).is_some_and(|time| time.elapsed() < REST) {
+                plan.expect_more();
+                continue;
+            }
+            let from = plan.position(&partition).cloned();
+            match self.spout.extent(&partition, from.as_ref(), max_records) {
+                Ok(Some(Extent { to, backlog })) => {
+                    plan.set_position(&partition, to.clone());
+                    plan.add_backlog(backlog);
+                    plan.add((partition, from, to));
+                }
+                Ok(None) => drop(lock(&self.failed).remove(&partition)),
+                Err(error) if self.set_aside(&partition, &error) => plan.expect_more(),
+                Err(error) => return Err(error.at(format_args!("partition {partition:?}"))),
+            }
+        }
+        Ok(())
+    }
+
+    fn read(
+        &self,
+        (partition, from, to): &Self::Split,
+        out: &mut Emitter<S::Record>,
+        _: &BatchInfo,
+    ) -> Result<()> {
+        self.spout.read(partition, from.as_ref(), to, out).map_err(|error| {
+            self.set_aside(partition, &error);
+            error.at(format_args!("partition {partition:?}"))
+        })?;
+        lock(&self.failed).remove(partition);
+        Ok(())
+    }
+
+    fn location(&self) -> String {
+        self.spout.location()
+    }
+
+    fn locate(&self, (partition, from, _): &Self::Split, index: usize) -> Option<String> {
+        let from =
+            from.as_ref().map_or(Some("its start".into()), |at| serde_json::to_string(at).ok())?;
+        Some(format!("partition {partition:?}, record {} after {from}", index + 1))
+    }
+
+    fn committed(&self, (partition, _, to): &Self::Split) -> Result<()> {
+        self.spout.committed(partition, to)
+    }
+}

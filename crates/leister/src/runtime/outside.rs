@@ -1,0 +1,126 @@
+//! What the runtime does for a step that uses an outside state.
+
+use super::generation::{Halt, Shared};
+use crate::changelog::ledger::Entry;
+use crate::codec::value;
+use crate::error::Result;
+use crate::fault::Point;
+use crate::io::BatchInfo;
+use crate::io::outside::{Journal, Role, State, StateContext, StateFactory};
+use crate::state::Storage;
+use crate::sync::lock;
+use std::any::Any;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+/// Connections that are kept between reads, by state, partition and number of partitions.
+#[derive(Default)]
+pub(crate) struct Readers(Mutex<HashMap<ReaderKey, Vec<Box<dyn Any + Send>>>>);
+
+type ReaderKey = (Arc<str>, usize, usize);
+
+pub(crate) struct Outside {
+    shared: Arc<Shared>,
+    journal: Arc<StateJournal>,
+}
+
+impl Outside {
+    pub(super) fn new(shared: &Arc<Shared>, halt: &Halt, state: &str) -> Self {
+        let journal = StateJournal {
+            storage: shared.storage.clone(),
+            halt: halt.clone(),
+            state: state.into(),
+        };
+        Self { shared: shared.clone(), journal: Arc::new(journal) }
+    }
+
+    pub fn context(&self, batch: BatchInfo, role: Role) -> StateContext {
+        StateContext {
+            name: self.journal.state.clone(),
+            batch,
+            role,
+            journal: self.journal.clone(),
+        }
+    }
+
+    /// From here on, the transaction's input is fixed for good.
+    pub fn bind(&self, txid: u64) -> Result<()> {
+        self.journal.halt.append(&self.shared.storage, Entry::Bind { txid })
+    }
+
+    pub fn before_write(&self, txid: u64) -> Result<()> {
+        self.bind(txid)?;
+        self.reach(Point::BeforeOutsideWrite, txid)
+    }
+
+    pub fn reach(&self, point: Point, txid: u64) -> Result<()> {
+        self.shared.options.faults.reach(point, txid)
+    }
+
+    /// Lends `read` an instance of the state. One that fails is not kept.
+    pub fn with_reader<S: State, T>(
+        &self,
+        context: &StateContext,
+        factory: &StateFactory<S>,
+        read: impl Fn(&mut S) -> Result<T>,
+    ) -> Result<T> {
+        let (pool, batch) = (&self.shared.readers.0, context.batch);
+        let key = (context.name.clone(), batch.partition, batch.partitions);
+        let kept = lock(pool)
+            .get_mut(&key)
+            .and_then(Vec::pop)
+            .and_then(|state| state.downcast::<S>().ok());
+        let attempt = |mut state: Box<S>| read(&mut state).map(|result| (result, state));
+        let (result, state) = match kept.map(attempt) {
+            Some(Ok(done)) => done,
+            Some(Err(error)) if !error.is_passing() => return Err(error),
+            // A kept connection may simply be older than the server.
+            _ => attempt(Box::new((factory.make)(context)?))?,
+        };
+        lock(pool).entry(key).or_default().push(state);
+        Ok(result)
+    }
+}
+
+/// What the changelog remembers about writes to one outside state.
+struct StateJournal {
+    storage: Arc<Storage>,
+    halt: Halt,
+    state: Arc<str>,
+}
+
+impl Journal for StateJournal {
+    fn job_id(&self) -> u64 {
+        self.storage.job_id()
+    }
+
+    fn committed_txid(&self) -> u64 {
+        self.storage.view().txid
+    }
+
+    fn expect_current(&self) -> Result<()> {
+        self.halt.expect_current()
+    }
+
+    fn touch(&self, txid: u64, keys: &[&str]) -> Result<()> {
+        let keys = value::encode(keys)?;
+        self.halt.append(&self.storage, Entry::Touch { txid, state: self.state.to_string(), keys })
+    }
+
+    fn repair(&self, put_back: &mut dyn FnMut(&[&str]) -> Result<()>) -> Result<()> {
+        let mut repaired = lock(self.halt.repaired());
+        if repaired.contains(&self.state) {
+            return Ok(());
+        }
+        let touched = self.storage.changelog().ledger().touched.get(&*self.state).cloned();
+        let mut keys = Vec::new();
+        for list in touched.iter().flatten() {
+            keys.extend(value::decode::<Vec<String>>(list)?);
+        }
+        keys.sort_unstable();
+        keys.dedup();
+        put_back(&keys.iter().map(String::as_str).collect::<Vec<_>>())?;
+        repaired.insert(self.state.clone());
+        Ok(())
+    }
+}
