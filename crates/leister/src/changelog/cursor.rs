@@ -47,7 +47,7 @@ struct Merge {
 
 #[derive(Clone, Copy)]
 struct Head {
-    prefix: u64,
+    prefix: u128,
     source: usize,
 }
 
@@ -59,7 +59,10 @@ impl Merge {
 
     #[inline]
     fn head(&self, source: usize) -> Option<Head> {
-        self.key(source).map(|key| Head { prefix: sort_prefix(key), source })
+        let key = self.key(source)?;
+        let rest = key.get(8..).unwrap_or_default();
+        let prefix = u128::from(sort_prefix(key)) << 64 | u128::from(sort_prefix(rest));
+        Some(Head { prefix, source })
     }
 
     #[inline]

@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 
 /// A search finds the nearest of these fences by bisection and reads on from there.
 const ROWS_PER_FENCE: usize = 16;
+const READ_AHEAD_BYTES: usize = 8 << 10;
 
 #[derive(Debug, Default)]
 pub(crate) struct Run {
@@ -168,5 +169,46 @@ impl Cursor for RunCursor {
     fn advance(&mut self) -> Result<()> {
         self.move_to(self.span.as_ref().map_or(self.end, |span| span.end));
         Ok(())
+    }
+}
+
+/// Reads `rows` a block at a time. When hundreds of merges are merged, each then does its work in
+/// one go, with its data in the processor's cache. Deletions are left out.
+pub(crate) fn read_ahead(rows: Box<dyn Cursor>) -> Result<Box<dyn Cursor>> {
+    let mut cursor = ReadAhead { rows, block: Run::default(), span: None };
+    cursor.refill()?;
+    Ok(Box::new(cursor))
+}
+
+struct ReadAhead {
+    rows: Box<dyn Cursor>,
+    block: Run,
+    span: Option<Span>,
+}
+
+impl ReadAhead {
+    /// Blocks start at one row and double, so that a short read stays short.
+    fn refill(&mut self) -> Result<()> {
+        let bytes = (2 * self.block.bytes.len()).clamp(1, READ_AHEAD_BYTES);
+        self.block.bytes.clear();
+        while let Some(row) = self.rows.row().filter(|_| self.block.bytes.len() < bytes) {
+            if row.value.is_some() {
+                self.block.push(row);
+            }
+            self.rows.advance()?;
+        }
+        self.span = self.block.span_at(0);
+        Ok(())
+    }
+}
+
+impl Cursor for ReadAhead {
+    fn row(&self) -> Option<Row<'_>> {
+        self.span.as_ref().map(|span| self.block.row(span))
+    }
+
+    fn advance(&mut self) -> Result<()> {
+        self.span = self.span.take().and_then(|span| self.block.span_at(span.end));
+        if self.span.is_none() { self.refill() } else { Ok(()) }
     }
 }

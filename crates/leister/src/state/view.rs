@@ -1,12 +1,12 @@
 //! Committed state as of one txid: the store, under the runs that it has not taken in yet.
 
 use super::store::Reader;
-use crate::changelog::cursor::{Cursor, merge};
+use crate::changelog::cursor::{Cursor, Row, merge};
 use crate::changelog::ledger::StateId;
-use crate::changelog::run::Run;
+use crate::changelog::run::{Run, read_ahead};
 use crate::codec::key::{self, GROUP_BYTES, KEY_GROUPS};
 use crate::codec::value;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use serde::de::DeserializeOwned;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -95,12 +95,12 @@ impl View {
         Ok(merge(sources, 0))
     }
 
-    /// As `range`, but across the key groups: bounds and order are those of the keys themselves.
+    /// The live rows across the key groups: bounds and order are those of the keys themselves.
     pub fn scan(&self, state: StateId, from: &[u8], to: Option<&[u8]>) -> Result<Box<dyn Cursor>> {
         let groups = (0..KEY_GROUPS).map(|group| {
             let bound = |key: &[u8]| [&group.to_be_bytes()[..], key].concat();
             let end = to.map_or_else(|| (group + 1).to_be_bytes().to_vec(), bound);
-            self.range(state, &bound(from), Some(&end))
+            read_ahead(self.range(state, &bound(from), Some(&end))?)
         });
         Ok(merge(groups.collect::<Result<_>>()?, GROUP_BYTES))
     }
@@ -111,18 +111,10 @@ impl View {
         state: StateId,
     ) -> Result<impl Iterator<Item = Result<(K, V)>> + use<K, V>> {
         let mut rows = self.scan(state, &[], None)?;
-        let mut next = move || {
-            while let Some(row) = rows.row() {
-                let decode =
-                    |bytes| Ok::<_, Error>((key::read_row(row.key)?, value::decode(bytes)?));
-                let decoded = row.value.map(decode);
-                rows.advance()?;
-                if decoded.is_some() {
-                    return decoded.transpose();
-                }
-            }
-            Ok(None)
-        };
-        Ok(std::iter::from_fn(move || next().transpose()))
+        Ok(std::iter::from_fn(move || {
+            let Row { key, value } = rows.row()?;
+            let row = key::read_row(key).and_then(|key| Ok((key, value::decode(value.unwrap_or_default())?)));
+            Some(rows.advance().and(row))
+        }))
     }
 }
