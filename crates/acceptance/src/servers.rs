@@ -185,6 +185,26 @@ impl Server {
         Database::from_url(&self.url()).unwrap()
     }
 
+    /// Deletes a state's data as an operator would, leaving connections open.
+    pub fn empty(&self, state: &str) {
+        match self.kind {
+            Kind::Redis => {
+                self.run("redis-cli", &format!("-h 127.0.0.1 -p {} FLUSHALL", self.port), &[])
+            }
+            Kind::Postgres => {
+                self.run("psql", "-X", &[&self.url(), "-c", &format!("DROP TABLE {state}")])
+            }
+            Kind::Memcached => self.ask_memcached("flush_all\r\n"),
+        };
+    }
+
+    fn ask_memcached(&self, requests: &str) -> String {
+        let (mut stream, mut reply) = (TcpStream::connect(self.address()).unwrap(), String::new());
+        stream.write_all(format!("{requests}quit\r\n").as_bytes()).unwrap();
+        stream.read_to_string(&mut reply).unwrap();
+        reply
+    }
+
     /// The stored text of some plain keys of a state; empty for one that is missing.
     pub fn rows(&self, state: &str, keys: &[&str]) -> Vec<String> {
         let items: Vec<_> = keys.iter().map(|key| format!("{state}:{key}")).collect();
@@ -202,11 +222,8 @@ impl Server {
                 self.run("psql", "-X -A -t", &[&self.url(), "-c", &select])
             }
             Kind::Memcached => {
-                let (mut stream, mut reply) =
-                    (TcpStream::connect(self.address()).unwrap(), String::new());
                 let requests: String = items.iter().map(|item| format!("get {item}\r\n")).collect();
-                stream.write_all((requests + "quit\r\n").as_bytes()).unwrap();
-                stream.read_to_string(&mut reply).unwrap();
+                let reply = self.ask_memcached(&requests);
                 let value = |item: &str| format!("{}\n", item.lines().nth(1).unwrap_or_default());
                 reply.split_terminator("END\r\n").map(value).collect()
             }

@@ -84,8 +84,14 @@ impl Postgres {
             wait(&runtime, &address, connect)?.map_err(|error| failure(&address, &error))?;
         runtime.spawn(connection);
         // A write must be durable when it returns. Compiling a plan costs more than it saves here.
-        let settings = "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'; SET jit = off";
-        wait(&runtime, &address, client.batch_execute(settings))?
+        // Without the timeout, each retry would leave a process waiting on the server.
+        let settings = format!(
+            "SELECT set_config('synchronous_commit', 'on', false) \
+             WHERE current_setting('synchronous_commit') = 'off'; \
+             SET jit = off; SET statement_timeout = {}",
+            address.timeout.as_millis().clamp(1, i32::MAX as u128)
+        );
+        wait(&runtime, &address, client.batch_execute(&settings))?
             .map_err(|error| failure(&address, &error))?;
         Ok(Self { address, client, runtime })
     }

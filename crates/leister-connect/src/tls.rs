@@ -32,7 +32,8 @@ pub(crate) fn config(address: &Address) -> Result<ClientConfig> {
         None => (0, 0),
     };
     #[allow(deprecated, reason = "the other provider is a large C build")]
-    let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
+    let builder =
+        ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
     let builder = builder.with_safe_default_protocol_versions().map_err(Error::failed)?;
     Ok(builder.with_root_certificates(roots).with_no_client_auth())
 }

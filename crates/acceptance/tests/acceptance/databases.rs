@@ -346,3 +346,21 @@ fn memcached_servers_share_the_keys_and_a_lost_or_moved_one_is_noticed() {
     count(&sandbox, &format!("memcached://{first},{second}"), "")
         .expect(1, &["no longer holds what this job wrote"]);
 }
+
+#[test]
+fn a_database_that_is_emptied_under_a_running_job_stops_it() {
+    for kind in [Kind::Memcached, Kind::Redis, Kind::Postgres] {
+        let (server, sandbox, topology) =
+            (Server::start(kind), Sandbox::default(), Topology::new("job"));
+        let (keys, map) = (ScriptedSpout::new(), server.database().map(Semantics::Opaque));
+        topology
+            .stream("keys", keys.clone())
+            .group_by(|key| *key)
+            .persistent_aggregate_in("counts", map, Count);
+        let job = topology.start(sandbox.options().follow(true)).unwrap();
+        job.wait_for_commit(keys.push(['k']), PATIENCE).unwrap();
+        server.empty("counts");
+        let error = job.wait_for_commit(keys.push(['k']), PATIENCE).unwrap_err();
+        assert!(error.to_string().contains("no longer holds what this job wrote"), "{error}");
+    }
+}

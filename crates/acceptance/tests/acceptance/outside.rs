@@ -69,13 +69,13 @@ fn processing_runs_ahead_while_committers_and_what_follows_them_go_in_order() {
     let c = a.merge(&b).batch_operator(log("C"));
     c.committer("D", Semantics::Transactional, log("D")).sink("seen", seen.clone());
     let waiting = events.clone();
-    a.batch_global().committer(
+    a.shuffle().committer(
         "slow",
         Semantics::Transactional,
         at_finish(move |batch| {
-            // Txid 1 is on the second worker, and cannot commit until the first has processed all three.
+            // The second worker holds txid 1 back until the first has processed all three.
             wait_until("processing has run ahead", || {
-                batch.txid() > 1 || waiting.all().contains(&"A3".into())
+                batch.txid() > 1 || batch.partition() == 0 || waiting.all().contains(&"A3".into())
             });
             Ok(())
         }),
@@ -250,6 +250,52 @@ fn a_static_state_gets_one_read_a_batch_and_must_answer_for_every_record() {
             Err(error) => {
                 assert!(error.to_string().contains("4999 results for 5000 records"), "{error}")
             }
+        }
+    }
+}
+
+#[test]
+fn a_cached_map_is_exact_after_batch_global() {
+    let (sandbox, topology, database) =
+        (Sandbox::default(), Topology::new("job"), MemoryMap::new());
+    let map = database.map(Semantics::Opaque).cached(10).factory::<char, u32>();
+    let keys = topology.stream("in", ScriptedSpout::from_batches([['k']; 5])).batch_global();
+    keys.partition_persist("counts", map, |map, keys, _: &mut Emitter<()>| {
+        let add_one = |count: &mut Option<u32>, ()| {
+            *count.get_or_insert(0) += 1;
+            Ok(())
+        };
+        map.multi_update(keys.into_iter().map(|key| (key, ())), add_one).map(drop)
+    });
+    topology.run(sandbox.options().workers(2)).unwrap();
+    assert_eq!(database.rows()["k"], "[5,5,4]");
+}
+
+#[test]
+fn a_batch_that_wrote_outside_may_lose_its_file_only_if_the_state_is_opaque() {
+    for semantics in [Semantics::Opaque, Semantics::Transactional] {
+        let (sandbox, topology, database) =
+            (Sandbox::default(), Topology::new("job"), MemoryMap::new());
+        sandbox.write("in/gone", "a\nb\n");
+        let lines = topology.stream("in", leister::files::lines(sandbox.path("in")));
+        lines.group_by_ref(|line| line).persistent_aggregate_in(
+            "counts",
+            database.map(semantics),
+            Count,
+        );
+        let faults = Faults::new().at(Point::Prepared, 1, Fault::Crash);
+        topology.run(sandbox.options().faults(&faults)).unwrap_err();
+        sandbox.rename("in/gone", "elsewhere");
+        sandbox.write("in/new", "b\n");
+        match (topology.run(sandbox.options().max_attempts(3)), semantics) {
+            (Ok(_), Semantics::Opaque) => assert_eq!(
+                Vec::from_iter(database.rows().into_values()),
+                ["[1,null,null]", "[1,1,null]"]
+            ),
+            (Err(error), Semantics::Transactional) => {
+                assert!(error.to_string().contains("put it back"))
+            }
+            other => panic!("{other:?}"),
         }
     }
 }

@@ -155,3 +155,56 @@ fn a_file_that_is_renamed_or_away_for_a_while_is_not_read_again_but_a_copy_is() 
     std::fs::copy(log.sandbox.path("logs/back"), log.sandbox.path("logs/twin")).unwrap();
     assert_eq!(read(), 3);
 }
+
+#[test]
+fn a_file_that_was_empty_when_last_seen_is_not_lost_in_rotation() {
+    for (input, by_rename) in cases() {
+        let mut log = Log::new(input);
+        let earlier = SystemTime::now() - Duration::from_secs(60);
+        std::fs::File::open(log.sandbox.path("logs/app.log"))
+            .unwrap()
+            .set_modified(earlier)
+            .unwrap();
+        log.topology.run(log.sandbox.options()).unwrap();
+        for size in [2, 3] {
+            log.write("app.log", size);
+            log.rotate(by_rename);
+        }
+        log.write("app.log", 4);
+        log.expect_all_read(&log.topology.start(log.sandbox.options()).unwrap());
+    }
+}
+
+#[test]
+fn an_editors_backup_is_not_taken_for_a_rotation() {
+    let mut log = Log::new("logs/app.log");
+    log.write("app.log", 200);
+    log.topology.run(log.sandbox.options()).unwrap();
+    let text = log.written.join("\n") + "\n";
+    log.sandbox.rename("logs/app.log", "logs/app.log~");
+    log.sandbox.write("logs/app.log", &text);
+    log.write("app.log", 1);
+    assert_eq!(log.topology.run(log.sandbox.options()).unwrap().records_read, 1);
+
+    std::fs::copy(log.sandbox.path("logs/app.log"), log.sandbox.path("logs/app.log.1")).unwrap();
+    log.sandbox.write("logs/app.log", text.replace("line 150", "an edited line"));
+    let refusal = log.topology.run(log.sandbox.options()).unwrap_err();
+    assert!(refusal.to_string().contains("--fresh"), "{refusal}");
+}
+
+#[test]
+fn a_line_that_is_finished_just_after_the_rotation_is_read_whole() {
+    let mut log = Log::new("logs/app.log");
+    log.write("app.log", 1);
+    log.sandbox.append("logs/app.log", "half");
+    let earlier = SystemTime::now() - Duration::from_secs(60);
+    std::fs::File::open(log.sandbox.path("logs/app.log")).unwrap().set_modified(earlier).unwrap();
+    let job = log.follow();
+    log.expect_all_read(&job);
+    log.rotate(true);
+    log.write("app.log", 1);
+    log.expect_all_read(&job);
+    log.sandbox.append("logs/app.log.1", " a line\n");
+    log.written.push("half a line".into());
+    log.expect_all_read(&job);
+}

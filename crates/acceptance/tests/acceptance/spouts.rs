@@ -276,3 +276,60 @@ fn the_guarantee_follows_from_spout_and_state_and_less_must_be_accepted() {
         }
     }
 }
+
+#[test]
+fn an_opaque_spout_goes_on_without_partitions_that_fail_only_when_read() {
+    /// Each failure outlasts the time for which the other partition is left alone.
+    struct SlowToFail(Log);
+
+    impl PartitionedSpout for SlowToFail {
+        type Record = char;
+        type Position = usize;
+
+        fn replay(&self) -> Replay {
+            Replay::Opaque
+        }
+
+        fn partitions(&self) -> Result<Vec<String>> {
+            self.0.partitions()
+        }
+
+        fn extent(&self, _: &str, from: Option<&usize>, _: u64) -> Result<Option<Extent<usize>>> {
+            Ok(from.is_none().then(|| Extent::to(1)))
+        }
+
+        fn read(
+            &self,
+            partition: &str,
+            from: Option<&usize>,
+            to: &usize,
+            out: &mut Emitter<char>,
+        ) -> Result<()> {
+            let slowly = |_: &Error| std::thread::sleep(std::time::Duration::from_millis(600));
+            self.0.read(partition, from, to, out).inspect_err(slowly)
+        }
+    }
+    let (sandbox, topology, log) =
+        (Sandbox::default(), Topology::new("job"), Log::new(Replay::Opaque));
+    ["0", "1", "2"].iter().for_each(|partition| log.push(partition, "x"));
+    log.set_down(&["0", "1"]);
+    topology.stream("log", spout::partitioned(SlowToFail(log.clone())));
+    let job = topology.start(sandbox.options().workers(1)).unwrap();
+    job.wait_for_commit(1, PATIENCE).unwrap();
+    assert_eq!(job.summary().records_read, 1);
+    log.set_down(&[]);
+    assert_eq!(job.wait().unwrap().records_read, 3);
+}
+
+#[test]
+fn a_batch_that_runs_keep_dying_on_is_planned_anew() {
+    let sandbox = Sandbox::default();
+    sandbox.write("in", "a\nb\n");
+    let (topology, lines) = crate::files::collect_lines(&sandbox, "in");
+    for _ in 0..5 {
+        let faults = Faults::new().at(Point::Processed, 1, Fault::Crash);
+        topology.run(sandbox.options().faults(&faults)).unwrap_err();
+    }
+    topology.run(sandbox.options().batch_size(1)).unwrap();
+    assert_eq!(lines.batches(), [(1, vec!["a".into()]), (2, vec!["b".into()])]);
+}

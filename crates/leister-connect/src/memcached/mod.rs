@@ -19,6 +19,8 @@ const WINDOW: usize = 4096;
 pub(crate) struct Memcached {
     address: Arc<Address>,
     servers: Vec<Server>,
+    /// Whether this connection has seen the job's marker on every server.
+    owned: bool,
 }
 
 /// Replaces `item` with the item's key. One that memcached cannot take becomes `NAME#DIGEST`.
@@ -34,7 +36,7 @@ fn item_key(item: &mut String, key: &str, context: &StateContext) {
 impl Memcached {
     pub fn connect(address: Arc<Address>) -> Result<Self> {
         let servers = (0..address.servers.len()).map(|at| Server::connect(address.clone(), at));
-        Ok(Self { servers: servers.collect::<Result<_>>()?, address })
+        Ok(Self { servers: servers.collect::<Result<_>>()?, address, owned: false })
     }
 
     /// XXH3-64 of the key, modulo the number of servers.
@@ -69,6 +71,10 @@ impl BackingMap for Memcached {
             for key in keys {
                 values.push(self.server_for(key).read_get()?);
             }
+        }
+        // Emptying a server leaves its connections open, and every key would look new.
+        if self.owned && values.contains(&None) && self.owner(context)?.is_none() {
+            return Err(Error::retry(format!("{}: the job's marker has gone", self.address)));
         }
         Ok(values)
     }
@@ -114,7 +120,8 @@ impl BackingMap for Memcached {
             })?));
         }
         let other = owners.iter().flatten().copied().find(|&owner| owner != context.job_id());
-        Ok(other.or(owners.iter().all(Option::is_some).then(|| context.job_id())))
+        self.owned = other.is_none() && !owners.contains(&None);
+        Ok(other.or(self.owned.then(|| context.job_id())))
     }
 
     fn claim(&mut self, context: &StateContext) -> Result<()> {

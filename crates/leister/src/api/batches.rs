@@ -115,7 +115,7 @@ impl<T: Record> Stream<T> {
         let own = name.clone();
         let input: Self = self
             .after_previous_commit(&step)
-            .step(&step, move |setup| Ok(BeforeCommitter(setup.outside(&own))));
+            .step(&step, move |setup| Ok(BeforeCommitter(setup.outside(&own), semantics)));
         let output = input.each_partition(&step, MakeOperator(make));
         output.step::<(), _>(&step, move |setup| Ok(AfterCommitter(setup.outside(&name))));
         output

@@ -20,9 +20,10 @@ pub(crate) enum Entry {
     Catalog(Catalog),
     /// An attempt is about to start. A replay takes its input and clock reading from here.
     Intent { txid: u64, intent: Intent },
-    /// The next transaction is about to write outside, so its input can never change again.
-    Bind { txid: u64 },
-    /// Input could not be read as planned, so every intent that is not bound gives up its input.
+    /// The next transaction is about to write outside. With `pin`, it writes to a transactional
+    /// state, so its input can never change again.
+    Bind { txid: u64, pin: bool },
+    /// Input could not be read as planned, so every intent that is not pinned gives up its input.
     Release,
     /// An attempt is about to write these keys, a list of strings, of an opaque outside state.
     Touch { txid: u64, state: String, keys: Blob },
@@ -118,6 +119,7 @@ pub(crate) struct Ledger {
     pub intents: BTreeMap<u64, Intent>,
     /// Whether an attempt at the next transaction may have written outside.
     pub bound: bool,
+    pub pinned: bool,
     /// By state, the opaque keys that attempts at the next transaction may have written.
     pub touched: BTreeMap<String, Vec<Blob>>,
     pub growth: i64,
@@ -155,12 +157,12 @@ impl Ledger {
                 }
                 self.intents.insert(txid, intent);
             }
-            Entry::Bind { txid } => {
+            Entry::Bind { txid, pin } => {
                 self.expect_next(txid)?;
-                self.bound = true;
+                (self.bound, self.pinned) = (true, self.pinned || pin);
             }
             Entry::Release => {
-                let first = self.txid + 1 + u64::from(self.bound);
+                let first = self.txid + 1 + u64::from(self.pinned);
                 self.intents.range_mut(first..).for_each(|(_, intent)| intent.inputs.clear());
             }
             Entry::Touch { txid, state, keys } => {
@@ -181,7 +183,7 @@ impl Ledger {
                 self.growth += record.growth;
                 self.intents.remove(&record.txid);
                 self.touched.clear();
-                self.bound = false;
+                (self.bound, self.pinned) = (false, false);
             }
             Entry::Sinks(sinks) => self.sinks.extend(sinks),
             Entry::Snapshot(snapshot) => self.snapshot = Some(snapshot),

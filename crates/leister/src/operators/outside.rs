@@ -4,7 +4,7 @@ use crate::codec::Record;
 use crate::error::Result;
 use crate::fault::Point;
 use crate::io::Emitter;
-use crate::io::outside::{Role, State, StateContext, StateFactory};
+use crate::io::outside::{Role, Semantics, State, StateContext, StateFactory};
 use crate::runtime::operator::{Chunk, Flow, Operator, Outside, Setup, records};
 use std::sync::Arc;
 
@@ -54,7 +54,7 @@ impl<S: State, T: Record, U: Record> Operator for PartitionPersist<S, T, U> {
         };
         // What the updater makes of each record is several times the record.
         flow.work.vote.memory_bytes += 256 * self.records.len();
-        self.outside.before_write(context.batch.txid)?;
+        self.outside.before_write(context.batch.txid, self.factory.semantics)?;
         state.begin_commit(&context)?;
         flow.emit_with(|out| (self.updater)(state, std::mem::take(&mut self.records), out))?;
         state.commit(&context)?;
@@ -63,16 +63,16 @@ impl<S: State, T: Record, U: Record> Operator for PartitionPersist<S, T, U> {
 }
 
 /// Passes records on to a committer, whose writes the job cannot see.
-pub(crate) struct BeforeCommitter(pub Outside);
+pub(crate) struct BeforeCommitter(pub Outside, pub Semantics);
 
 impl Operator for BeforeCommitter {
     fn push(&mut self, chunk: &mut dyn Chunk, flow: &mut Flow) -> Result<()> {
-        self.0.bind(flow.work.batch.txid)?;
+        self.0.bind(flow.work.batch.txid, self.1)?;
         flow.emit(chunk)
     }
 
     fn finish(&mut self, flow: &mut Flow) -> Result<()> {
-        self.0.before_write(flow.work.batch.txid)
+        self.0.before_write(flow.work.batch.txid, self.1)
     }
 }
 

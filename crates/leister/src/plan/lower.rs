@@ -44,12 +44,17 @@ impl Graph {
             let (source, width) = match &self.nodes[root].kind {
                 Kind::Exchange { senders, width, gated, decode } => {
                     let from: Vec<_> = senders.iter().map(|&sender| stage_of(sender)).collect();
-                    let first = stages[from[0]].width;
-                    let inherited = if from.iter().all(|&at| stages[at].width == first) {
-                        first
-                    } else {
-                        Width::ALL
+                    let first = match stages[from[0]].width {
+                        // A partition's outside state, and its cache, must stay on one worker.
+                        Width::Rotating if *gated => Width::AtMost(1),
+                        width => width,
                     };
+                    let inherited =
+                        if from.iter().all(|&at| stages[at].width == stages[from[0]].width) {
+                            first
+                        } else {
+                            Width::ALL
+                        };
                     (
                         Source::Exchange { from, gated: *gated, decode: *decode },
                         width.unwrap_or(inherited),

@@ -6,7 +6,7 @@ use super::options::Options;
 use super::outside::Readers;
 use super::spouts::Batch;
 use super::{exchange, planner, worker};
-use crate::changelog::ledger::{Catalog, Entry, Item, StateId};
+use crate::changelog::ledger::{Catalog, Entry, Item, Ledger, StateId};
 use crate::error::{Error, Result, contain};
 use crate::io::spout::SpoutContext;
 use crate::state::{Budget, Storage};
@@ -27,6 +27,8 @@ pub(crate) struct Shared {
     pub catalog: Catalog,
     pub storage: Arc<Storage>,
     pub spout_context: SpoutContext,
+    /// Whether queries can arrive over HTTP.
+    pub is_serving: AtomicBool,
     pub(super) readers: Readers,
     pub(super) supervisor: Sender<Message>,
 }
@@ -47,6 +49,14 @@ impl Shared {
         match self.catalog.items.get(name) {
             Some(Item::OutsideState { first_txid }) => *first_txid,
             _ => 0,
+        }
+    }
+
+    /// Lets a query's thread have the core. Otherwise it can wait out a worker's whole time slice,
+    /// once for each thread that it passes through.
+    pub(super) fn make_way_for_queries(&self) {
+        if self.is_serving.load(Ordering::Relaxed) {
+            std::thread::yield_now();
         }
     }
 
@@ -105,8 +115,9 @@ impl Halt {
     pub(super) fn append(&self, storage: &Storage, entry: Entry) -> Result<()> {
         let mut changelog = storage.changelog();
         self.expect_current()?;
+        let Ledger { bound, pinned, .. } = *changelog.ledger();
         match entry {
-            Entry::Bind { .. } if changelog.ledger().bound => Ok(()),
+            Entry::Bind { pin, .. } if bound && (pinned || !pin) => Ok(()),
             entry => changelog.append(entry, &[]),
         }
     }

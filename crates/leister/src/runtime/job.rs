@@ -110,6 +110,7 @@ impl Job {
             catalog,
             storage,
             spout_context,
+            is_serving: false.into(),
             readers: Default::default(),
             supervisor,
         });

@@ -6,7 +6,7 @@ use crate::codec::value;
 use crate::error::Result;
 use crate::fault::Point;
 use crate::io::BatchInfo;
-use crate::io::outside::{Journal, Role, State, StateContext, StateFactory};
+use crate::io::outside::{Journal, Role, Semantics, State, StateContext, StateFactory};
 use crate::state::Storage;
 use crate::sync::lock;
 use std::any::Any;
@@ -43,13 +43,14 @@ impl Outside {
         }
     }
 
-    /// From here on, the transaction's input is fixed for good.
-    pub fn bind(&self, txid: u64) -> Result<()> {
-        self.journal.halt.append(&self.shared.storage, Entry::Bind { txid })
+    /// Notes that the transaction may write to a state with these semantics.
+    pub fn bind(&self, txid: u64, semantics: Semantics) -> Result<()> {
+        let pin = semantics == Semantics::Transactional;
+        self.journal.halt.append(&self.shared.storage, Entry::Bind { txid, pin })
     }
 
-    pub fn before_write(&self, txid: u64) -> Result<()> {
-        self.bind(txid)?;
+    pub fn before_write(&self, txid: u64, semantics: Semantics) -> Result<()> {
+        self.bind(txid, semantics)?;
         self.reach(Point::BeforeOutsideWrite, txid)
     }
 

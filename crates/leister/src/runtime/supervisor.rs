@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 
 /// How long a discarded generation gets to end before it is left behind.
 const PATIENCE: Duration = Duration::from_secs(1);
+const STUBBORN_ATTEMPTS: u32 = 5;
 
 struct Supervisor<'a> {
     shared: &'a Arc<Shared>,
@@ -101,7 +102,21 @@ impl Supervisor<'_> {
         Coordinator::new(rules, changelog.ledger().txid, next_attempts.collect())
     }
 
+    /// A batch that earlier runs kept dying on may be too large, and this run's options smaller.
+    fn release_stubborn_input(&self) -> Result<()> {
+        let mut changelog = self.shared.storage.changelog();
+        match changelog.ledger().intents.values().next() {
+            Some(oldest)
+                if oldest.attempt >= STUBBORN_ATTEMPTS - 1 && !oldest.inputs.is_empty() =>
+            {
+                changelog.append(Entry::Release, &[])
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn supervise(&mut self) -> Result<()> {
+        self.release_stubborn_input()?;
         let (mut coordinator, started) = (self.coordinator(), Instant::now());
         loop {
             let wait = coordinator

@@ -54,6 +54,7 @@ pub(super) fn run(
             break;
         }
         worker.exchange.step();
+        shared.make_way_for_queries();
     }
     Ok(())
 }
@@ -160,6 +161,7 @@ impl<'a> Worker<'a> {
                         return Ok(false);
                     }
                     parcel.deliver(*decode, &mut flow)?;
+                    self.shared.make_way_for_queries();
                 }
             }
         }

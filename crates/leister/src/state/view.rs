@@ -113,7 +113,8 @@ impl View {
         let mut rows = self.scan(state, &[], None)?;
         Ok(std::iter::from_fn(move || {
             let Row { key, value } = rows.row()?;
-            let row = key::read_row(key).and_then(|key| Ok((key, value::decode(value.unwrap_or_default())?)));
+            let row = key::read_row(key)
+                .and_then(|key| Ok((key, value::decode(value.unwrap_or_default())?)));
             Some(rows.advance().and(row))
         }))
     }

@@ -16,6 +16,7 @@ use routes::{Refusal, Reply};
 use std::convert::Infallible;
 use std::net::{IpAddr, SocketAddr, TcpListener, ToSocketAddrs};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::thread::JoinHandle;
 use std::time::Duration;
 use subtle::ConstantTimeEq;
@@ -92,6 +93,7 @@ impl Listener {
             let _inside = runtime.enter();
             tokio::net::TcpListener::from_std(self.socket)?
         };
+        job.shared.is_serving.store(true, Ordering::Relaxed);
         let queries = Arc::new(Semaphore::new(MAX_QUERIES));
         runtime.spawn(accept(
             socket,

@@ -81,6 +81,11 @@ pub(super) fn cut(
     Ok(limited)
 }
 
+pub(super) fn has_open_line_grown(position: &FilePosition, file: &Seen) -> Result<bool> {
+    let next = || Bytes::open(&file.path)?.read(position.offset, position.offset + 1);
+    Ok(position.open_line && !matches!(next()?[..], [b'\n' | b'\r']))
+}
+
 /// A last line that was counted without its newline may get one, but nothing else.
 fn pass_line_ending(position: &FilePosition, file: &Seen, bytes: &Bytes) -> Result<u64> {
     match bytes.read(position.offset, file.len.min(position.offset + 2))?[..] {

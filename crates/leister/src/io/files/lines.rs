@@ -1,6 +1,6 @@
 //! The spout for lines of text.
 
-use super::cut::{FileSplit, Limits, SPLIT_BYTES, cut, tail_hash};
+use super::cut::{FileSplit, Limits, SPLIT_BYTES, cut, has_open_line_grown, tail_hash};
 use super::listing::{Input, Seen, show, siblings};
 use super::position::{Bytes, FilePosition, changed};
 use super::rotation::{Match, is_rotated_name, match_files};
@@ -131,6 +131,11 @@ fn take_lines(plan: &mut FilePlan, files: Vec<Match>) -> Result<()> {
                 take_open_line: !follow
                     || (position.rotated && file.is_quiet_for(ROTATED_QUIET_SECONDS)),
             };
+            if position.rotated && has_open_line_grown(&position, &file)? {
+                let (path, offset) = (show(&file.path), position.offset);
+                plan.report_gap(format!("{path}: the line at byte {offset} was finished long after the rotation, so it is read as two"));
+                position.open_line = false;
+            }
             if left == 0 || cut(&mut position, &file, limits, &mut |split| plan.add(split))? {
                 plan.add_backlog(file.len - position.offset);
             }
@@ -141,8 +146,8 @@ fn take_lines(plan: &mut FilePlan, files: Vec<Match>) -> Result<()> {
             Some(name) if plan.position(&name) != Some(&position) => {
                 plan.set_position(&name, position)
             }
-            // An unread file needs no position, unless no listing would find it again.
-            None if position.offset > 0 || position.rotated => {
+            // Even an empty file gets a position, or its rotation could go unnoticed.
+            None if position.offset > 0 || position.rotated || left > 0 => {
                 plan.set_position(&new_name(plan, &file), position)
             }
             _ => {}

@@ -23,6 +23,8 @@ pub(super) struct Seen {
     pub id: FileId,
     pub len: u64,
     pub modified_ns: u64,
+    /// When it was last written or renamed.
+    changed_s: u64,
 }
 
 pub(super) fn nanoseconds(time: io::Result<SystemTime>) -> u64 {
@@ -33,7 +35,13 @@ pub(super) fn nanoseconds(time: io::Result<SystemTime>) -> u64 {
 impl Seen {
     fn new(path: PathBuf, metadata: &Metadata) -> Self {
         let id = FileId { inode: metadata.ino(), born_ns: nanoseconds(metadata.created()) };
-        Self { path, id, len: metadata.len(), modified_ns: nanoseconds(metadata.modified()) }
+        Self {
+            path,
+            id,
+            len: metadata.len(),
+            modified_ns: nanoseconds(metadata.modified()),
+            changed_s: metadata.ctime().try_into().unwrap_or(0),
+        }
     }
 
     /// The regular file at `path`, if there is one.
@@ -45,8 +53,7 @@ impl Seen {
     }
 
     pub fn is_quiet_for(&self, seconds: u64) -> bool {
-        nanoseconds(Ok(SystemTime::now())).saturating_sub(self.modified_ns)
-            > seconds * 1_000_000_000
+        nanoseconds(Ok(SystemTime::now())) / 1_000_000_000 > self.changed_s + seconds
     }
 }
 

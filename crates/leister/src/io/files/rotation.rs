@@ -1,7 +1,7 @@
 //! Matching positions to the files there are now, after any renaming, copying or truncation.
 
 use super::listing::{Seen, nanoseconds, show, siblings};
-use super::position::{Bytes, FilePosition};
+use super::position::{Bytes, FilePosition, SAMPLE_BYTES};
 use crate::error::{Error, Result};
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -42,6 +42,13 @@ pub(super) fn is_rotated_name(original: &Path, other: &Path) -> bool {
     other.strip_prefix(&original).is_some_and(is_stamp) || inside.is_some_and(is_stamp)
 }
 
+/// Whether `file` begins as the file at `original` does now.
+fn is_copy_of(file: &Seen, original: &Path) -> Result<bool> {
+    let shared = Seen::at(original).map_or(0, |it| it.len).min(file.len).min(SAMPLE_BYTES);
+    let head = |path| Bytes::open(path)?.read(0, shared);
+    Ok(file.len == 0 || (shared > 0 && head(original)? == head(&file.path)?))
+}
+
 pub(super) fn match_files<'a>(
     positions: impl Iterator<Item = (&'a str, &'a FilePosition)>,
     listed: &[Seen],
@@ -50,8 +57,12 @@ pub(super) fn match_files<'a>(
     let mut matcher =
         Matcher { listed, follow, claimed: HashSet::new(), found: Matches::default() };
     let by_id: HashMap<_, _> = listed.iter().map(|file| (file.id, file)).collect();
-    let mut lost = Vec::new();
+    let (mut lost, mut unread) = (Vec::new(), Vec::new());
     for (partition, position) in positions {
+        if position.offset == 0 && position.gone_ns.is_none() {
+            let now = by_id.get(&position.id).map(|file| file.modified_ns);
+            unread.extend((now != Some(position.modified_ns)).then_some(position));
+        }
         let outside =
             || Seen::at(&position.path).filter(|file| file.id == position.id && position.rotated);
         match by_id.get(&position.id).copied().cloned().or_else(outside) {
@@ -74,6 +85,8 @@ pub(super) fn match_files<'a>(
             matcher.give_up(partition, position)?;
         }
     }
+    // A file of which nothing was read still matches after it has been rotated.
+    unread.into_iter().try_for_each(|position| matcher.add_missed_rotations(position))?;
     matcher.add_new_files()?;
     Ok(matcher.found)
 }
@@ -115,11 +128,22 @@ impl Matcher<'_> {
         files
     }
 
+    /// Whether another file under the position's name has all of its first sample.
+    fn is_saved_anew(&self, position: &FilePosition) -> Result<bool> {
+        let file =
+            self.unclaimed_at(&position.path).filter(|file| file.len >= position.head.len() as u64);
+        file.map_or(Ok(false), |file| position.begins_like(&file))
+    }
+
     fn find_renamed(&mut self, partition: &str, position: &FilePosition) -> Result<bool> {
         for file in self.neighbours(position) {
             if file.id == position.id && position.continues_in(&file)? {
+                // An editor keeps the old file as a backup, and saves a new one under its name.
+                if !is_rotated_name(&position.path, &file.path) && self.is_saved_anew(position)? {
+                    return Ok(false);
+                }
                 self.claim(Some(partition), position.clone(), file);
-                self.add_missed_rotations(position);
+                self.add_missed_rotations(position)?;
                 return Ok(true);
             }
         }
@@ -133,6 +157,10 @@ impl Matcher<'_> {
         {
             self.claim(Some(partition), position.clone(), file);
             return Ok(true);
+        }
+        // Nothing tells an unread file's copy from any other, or a copy from an edit's backup.
+        if position.offset == 0 || (!self.follow && self.is_saved_anew(position)?) {
+            return Ok(false);
         }
         let mut copies = self.neighbours(position);
         copies.retain(|file| is_rotated_name(&position.path, &file.path));
@@ -157,21 +185,23 @@ impl Matcher<'_> {
             show(&file.path)
         ));
         self.claim(Some(partition), in_copy, file.clone());
-        self.add_missed_rotations(position);
+        self.add_missed_rotations(position)?;
         Ok(true)
     }
 
     /// A file that was rotated more than once since it was last read has left others in between.
-    fn add_missed_rotations(&mut self, position: &FilePosition) {
+    fn add_missed_rotations(&mut self, position: &FilePosition) -> Result<()> {
         for file in self.neighbours(position) {
             if is_rotated_name(&position.path, &file.path)
                 && file.modified_ns > position.modified_ns
                 && !self.is_listed(&file.path)
                 && self.is_listed(&position.path)
+                && !(position.offset == 0 && is_copy_of(&file, &position.path)?)
             {
                 self.claim(None, FilePosition::start_of(&file), file);
             }
         }
+        Ok(())
     }
 
     fn give_up(&mut self, partition: &str, position: &FilePosition) -> Result<()> {
@@ -198,15 +228,11 @@ impl Matcher<'_> {
                  of the old file are lost, and the new one is read from its start",
                 show(path)
             ));
-            self.add_missed_rotations(position);
-        } else if len > offset || (self.follow && !position.rotated) {
-            let known = if len > offset { "the" } else { "any" };
-            let gap =
-                format!("{}: removed; {known} lines after byte {offset} are lost", show(path));
-            // Old files are cleared away all the time, long after they were read to their end.
-            if len > offset || self.listed.len() <= 1 {
-                self.found.gaps.push(gap);
-            }
+            self.add_missed_rotations(position)?;
+        } else if len > offset || (self.follow && !position.rotated && self.listed.is_empty()) {
+            // Not for every file that goes: old ones are cleared away long after they were read.
+            let gap = format!("{}: removed; any lines after byte {offset} are lost", show(path));
+            self.found.gaps.push(gap);
         }
         let gone_ns = Some(nanoseconds(Ok(SystemTime::now())));
         self.found.gone.push((partition.to_owned(), FilePosition { gone_ns, ..position.clone() }));

@@ -77,7 +77,7 @@ impl<K: Key, V: Data> StampedMap<K, V> {
 
     /// Applies updates in order, in one read and one write, and returns each key once with its new
     /// value. `None` is a missing value. A transactional map skips a key that an earlier attempt at
-    /// this txid wrote.
+    /// this txid wrote, so there, give all of a key's updates in one call.
     pub fn multi_update<U>(
         &mut self,
         updates: impl IntoIterator<Item = (K, U)>,
@@ -86,7 +86,9 @@ impl<K: Key, V: Data> StampedMap<K, V> {
         self.update(updates, self.semantics == Semantics::Transactional, apply)
     }
 
-    /// Sets values, whatever was there.
+    /// Sets values, whatever was there. In a transactional map a replay reads what the earlier
+    /// attempt put, so work out a value from the old one with `multi_update`, never with a get and
+    /// a put.
     pub fn multi_put(&mut self, rows: impl IntoIterator<Item = (K, V)>) -> Result<()> {
         let set = |value: &mut Option<V>, new| {
             *value = Some(new);

@@ -5,7 +5,7 @@ use crate::codec::{Data, Record};
 use crate::error::{Error, Result};
 use crate::io::{BatchInfo, Emitter};
 use crate::sync::lock;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -80,13 +80,16 @@ impl<P> Extent<P> {
 
 /// Makes a [`Spout`] of a [`PartitionedSpout`].
 pub fn partitioned<S: PartitionedSpout>(spout: S) -> impl Spout<Record = S::Record> {
-    Partitioned { spout, failed: Mutex::default() }
+    Partitioned { spout, failed: Mutex::default(), unreadable: Mutex::default() }
 }
 
 struct Partitioned<S> {
     spout: S,
     /// When each partition that is down last failed.
     failed: Mutex<HashMap<String, Instant>>,
+    /// Those that failed a batch. They stay out until the others have committed one, or have
+    /// nothing to read, however long the back-off is.
+    unreadable: Mutex<HashSet<String>>,
 }
 
 impl<S: PartitionedSpout> Partitioned<S> {
@@ -115,7 +118,9 @@ impl<S: PartitionedSpout> Spout for Partitioned<S> {
         partitions.dedup();
         let max_records = plan.max_records_among(partitions.len());
         for partition in partitions {
-            if lock(&self.failed).get(&partition).is_some_and(|time| time.elapsed() < REST) {
+            let is_resting =
+                lock(&self.failed).get(&partition).is_some_and(|it| it.elapsed() < REST);
+            if is_resting || lock(&self.unreadable).contains(&partition) {
                 plan.expect_more();
                 continue;
             }
@@ -131,6 +136,9 @@ impl<S: PartitionedSpout> Spout for Partitioned<S> {
                 Err(error) => return Err(error.at(format_args!("partition {partition:?}"))),
             }
         }
+        if plan.splits.is_empty() {
+            lock(&self.unreadable).clear();
+        }
         Ok(())
     }
 
@@ -141,7 +149,9 @@ impl<S: PartitionedSpout> Spout for Partitioned<S> {
         _: &BatchInfo,
     ) -> Result<()> {
         self.spout.read(partition, from.as_ref(), to, out).map_err(|error| {
-            self.set_aside(partition, &error);
+            if self.set_aside(partition, &error) {
+                lock(&self.unreadable).insert(partition.clone());
+            }
             error.at(format_args!("partition {partition:?}"))
         })?;
         lock(&self.failed).remove(partition);
@@ -159,6 +169,7 @@ impl<S: PartitionedSpout> Spout for Partitioned<S> {
     }
 
     fn committed(&self, (partition, _, to): &Self::Split) -> Result<()> {
+        lock(&self.unreadable).clear();
         self.spout.committed(partition, to)
     }
 }
