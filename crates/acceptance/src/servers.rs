@@ -134,7 +134,8 @@ impl Server {
                     if self.secure { 0 } else { port }
                 ),
                 format!(
-                    "--tls-port {port} --tls-cert-file cert.pem --tls-key-file key.pem --tls-auth-clients no --requirepass {PASSWORD}"
+                    "--tls-port {port} --tls-cert-file cert.pem --tls-key-file key.pem \
+                     --tls-auth-clients no --requirepass {PASSWORD}"
                 ),
             ),
             Kind::Postgres => (
@@ -216,7 +217,8 @@ impl Server {
             ),
             Kind::Postgres => {
                 let select = format!(
-                    "SELECT value FROM unnest('{{{}}}'::text[]) WITH ORDINALITY k (key, n) LEFT JOIN \"{state}\" USING (key) ORDER BY n",
+                    "SELECT value FROM unnest('{{{}}}'::text[]) WITH ORDINALITY k (key, n) LEFT \
+                     JOIN \"{state}\" USING (key) ORDER BY n",
                     keys.join(",")
                 );
                 self.run("psql", "-X -A -t", &[&self.url(), "-c", &select])

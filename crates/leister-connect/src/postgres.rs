@@ -1,6 +1,6 @@
-//! PostgreSQL. A state is the table `NAME (key, value)`. Its row in `leister_fences` holds its owner
-//! and the newest attempt that has written. A write holds a share lock on that row, and happens only
-//! if the row names its own attempt.
+//! PostgreSQL. A state is the table `NAME (key, value)`. Its row in `leister_fences` holds its
+//! owner and the newest attempt that has written. A write holds a share lock on that row, and
+//! happens only if the row names its own attempt.
 
 use crate::address::Address;
 use crate::{digest, overtaken, tls};
@@ -128,7 +128,8 @@ impl BackingMap for Postgres {
     fn multi_get(&mut self, keys: &[&str], context: &StateContext) -> Result<Vec<Option<Stored>>> {
         // A subquery for each key uses the index, whatever the planner believes about the table.
         let select = format!(
-            "SELECT (SELECT value FROM {} WHERE key = wanted) FROM unnest($1) WITH ORDINALITY AS keys (wanted, place) ORDER BY place",
+            "SELECT (SELECT value FROM {} WHERE key = wanted) FROM unnest($1) WITH ORDINALITY \
+             AS keys (wanted, place) ORDER BY place",
             table(context)?
         );
         let mut values = Vec::with_capacity(keys.len());
@@ -156,13 +157,20 @@ impl BackingMap for Postgres {
             (&attempt, Type::INT8),
         ];
         // This waits for any older attempt's write that is under way.
-        let raise = "UPDATE leister_fences SET txid = $3, attempt = $4 WHERE state = $1 AND owner = $2 AND (txid, attempt) < ($3, $4)";
+        let raise = "UPDATE leister_fences SET txid = $3, attempt = $4
+                     WHERE state = $1 AND owner = $2 AND (txid, attempt) < ($3, $4)";
         self.query(raise, &fence)?;
 
         let upsert = format!(
-            "WITH fence AS (SELECT FROM leister_fences WHERE (state, owner, txid, attempt) = ($1, $2, $3, $4) FOR SHARE), \
-             written AS (INSERT INTO {} (key, value) SELECT * FROM unnest($5, $6) WHERE EXISTS (SELECT FROM fence) \
-             ON CONFLICT (key) DO UPDATE SET value = excluded.value) SELECT FROM fence",
+            "WITH fence AS (
+                 SELECT FROM leister_fences
+                 WHERE (state, owner, txid, attempt) = ($1, $2, $3, $4) FOR SHARE
+             ), written AS (
+                 INSERT INTO {} (key, value)
+                 SELECT * FROM unnest($5, $6) WHERE EXISTS (SELECT FROM fence)
+                 ON CONFLICT (key) DO UPDATE SET value = excluded.value
+             )
+             SELECT FROM fence",
             table(context)?
         );
         let longest = puts.iter().map(|put| put.value().len()).max().unwrap_or(0) + 1;
@@ -199,11 +207,20 @@ impl BackingMap for Postgres {
         // connection is dropped, and the transaction with it.
         self.query("BEGIN", &[])?;
         self.query("SELECT pg_advisory_xact_lock(hashtext('leister_fences'))", &[])?;
-        self.query("CREATE TABLE IF NOT EXISTS leister_fences (state text PRIMARY KEY, owner bigint NOT NULL, txid bigint NOT NULL, attempt bigint NOT NULL)", &[])?;
+        self.query(
+            "CREATE TABLE IF NOT EXISTS leister_fences (state text PRIMARY KEY, owner bigint \
+             NOT NULL, txid bigint NOT NULL, attempt bigint NOT NULL)",
+            &[],
+        )?;
         if self.owner(context)?.is_none() {
             // Room in each page lets an update leave the index alone.
-            self.query(&format!("CREATE TABLE {table} (key text COLLATE \"C\" PRIMARY KEY, value text NOT NULL) WITH (fillfactor = 70)"), &[])?;
-            let insert = "INSERT INTO leister_fences VALUES ($1, $2, 0, 0) ON CONFLICT (state) DO UPDATE SET owner = $2, txid = 0, attempt = 0";
+            let create = format!(
+                "CREATE TABLE {table} (key text COLLATE \"C\" PRIMARY KEY, value text NOT NULL)
+                 WITH (fillfactor = 70)"
+            );
+            self.query(&create, &[])?;
+            let insert = "INSERT INTO leister_fences VALUES ($1, $2, 0, 0)
+                          ON CONFLICT (state) DO UPDATE SET owner = $2, txid = 0, attempt = 0";
             self.query(insert, &[state, (&(context.job_id() as i64), Type::INT8)])?;
         }
         self.query("COMMIT", &[]).map(drop)

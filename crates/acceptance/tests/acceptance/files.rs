@@ -78,7 +78,7 @@ fn one_file_is_read_by_all_workers() {
 fn a_step_that_rejects_a_record_names_the_earliest_line() {
     let sandbox = Sandbox::default();
     let line = |number: usize| {
-        if number % 4000 == 0 || number == 3999 {
+        if number.is_multiple_of(4000) || number == 3999 {
             "1 x\n"
         } else {
             ["# no\n", "1 2 3\n"][number % 2]

@@ -186,7 +186,8 @@ fn http_answers_as_storm_does_and_pages_through_state() {
     let compound = http.get("/state/lengths/[3,true]");
     assert_eq!(compound.1, r#"{"key":[3,true],"value":{"mean":1.0,"count":1,"sum":1.0},"txid":2}"#);
 
-    let page = json!({"rows": [{"key": "42", "value": 1}, {"key": "a/b", "value": 1}], "next": "man", "txid": 2});
+    let rows = json!([{"key": "42", "value": 1}, {"key": "a/b", "value": 1}]);
+    let page = json!({"rows": rows, "next": "man", "txid": 2});
     assert_eq!(parsed(http.get("/state/counts?from=1&to=&limit=2")), (200, page));
     let page = json!({"rows": [{"key": "man", "value": 1}], "next": null, "txid": 2});
     assert_eq!(parsed(http.get("/state/counts?from=man&to=the")), (200, page));

@@ -245,7 +245,8 @@ fn the_guarantee_follows_from_spout_and_state_and_less_must_be_accepted() {
         for (state, guarantee) in states.into_iter().zip(expected) {
             let (sandbox, topology) = (Sandbox::default(), Topology::new("job"));
             sandbox.write("in", "");
-            // A second spout that feeds nothing of this state must not count, but a merged one must.
+            // A second spout that feeds nothing of this state must not count, but a merged one
+            // must.
             topology.stream("apart", spout::partitioned(Log::new(Replay::AtMostOnce)));
             let exact = topology.stream("file", files::lines(sandbox.path("in"))).map(|_| 'a');
             let groups = exact

@@ -1,6 +1,6 @@
-//! memcached. A state's rows are the items `NAME:KEY`, spread over the servers by a hash of the key.
-//! A write checks the CAS token that its value was read with. On every server, `leister.owner:NAME`
-//! holds the state's owner and the server's place in the list.
+//! memcached. A state's rows are the items `NAME:KEY`, spread over the servers by a hash of the
+//! key. A write checks the CAS token that its value was read with. On every server,
+//! `leister.owner:NAME` holds the state's owner and the server's place in the list.
 
 mod server;
 
@@ -116,7 +116,11 @@ impl BackingMap for Memcached {
             };
             let owner = item.value().strip_suffix(&self.place(at)).and_then(|id| id.parse().ok());
             owners.push(Some(owner.ok_or_else(|| {
-                Error::usage(format!("{}: this state was written to another list of servers; give the same ones in the same order", self.address))
+                Error::usage(format!(
+                    "{}: this state was written to another list of servers; give the same ones \
+                     in the same order",
+                    self.address
+                ))
             })?));
         }
         let other = owners.iter().flatten().copied().find(|&owner| owner != context.job_id());

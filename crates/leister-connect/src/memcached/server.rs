@@ -140,7 +140,8 @@ impl Server {
             _ if line.contains("Too many open connections") => return address.down(line),
             // memcached drops the item whose new value it could not store.
             _ if line.contains("out of memory") => {
-                "the key's value may be lost: give it more memory with -m, empty it, and pass --fresh"
+                "the key's value may be lost: give it more memory with -m, empty it, and pass \
+                 --fresh"
             }
             _ if line.contains("too large") => {
                 "the key's value may be lost: raise its limit with -I, empty it, and pass --fresh"

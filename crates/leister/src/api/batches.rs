@@ -63,7 +63,8 @@ impl<T: Record> Stream<T> {
         self.each_partition(&label("partition_aggregate"), aggregator.general())
     }
 
-    /// Aggregates each batch as a whole, even an empty one. A combiner first runs in each partition.
+    /// Aggregates each batch as a whole, even an empty one. A combiner first runs in each
+    /// partition.
     #[track_caller]
     pub fn aggregate<Kind, A: Aggregation<T, Kind>>(&self, aggregator: A) -> Stream<A::Output> {
         aggregator.whole(self, &label("aggregate"))

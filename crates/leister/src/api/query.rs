@@ -12,9 +12,9 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 impl Topology {
-    /// Defines a query: Trident's DRPC stream. Each call of `function`, by [`Job::call`](crate::Job::call)
-    /// or over HTTP, sends its argument through this stream as a batch of one record. The answer is
-    /// whatever reaches [`reply`](Stream::reply).
+    /// Defines a query: Trident's DRPC stream. Each call of `function`, by
+    /// [`Job::call`](crate::Job::call) or over HTTP, sends its argument through this stream as a
+    /// batch of one record. The answer is whatever reaches [`reply`](Stream::reply).
     ///
     /// A query sees one commit of all local state, never waits for a batch, and cannot write.
     pub fn query(&self, function: &str) -> Stream<String> {

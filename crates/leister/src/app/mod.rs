@@ -17,7 +17,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::str::FromStr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::AtomicBool;
 
 /// The `main` of a job. It adds the run options and `--help` to the job's own arguments, shows
 /// progress, makes a last commit on SIGINT or SIGTERM, and ends with a summary.
@@ -133,7 +133,7 @@ fn run(
     let handle = signals.handle();
     let summary = std::thread::scope(|scope| {
         scope.spawn(|| {
-            if signals.forever().next().is_some() && signalled.load(Ordering::SeqCst) {
+            if signals.forever().next().is_some() {
                 reporter.stopping();
                 job.stop();
             }

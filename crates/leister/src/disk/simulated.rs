@@ -15,12 +15,15 @@ struct Contents {
     files: Vec<File>,
     names: BTreeMap<PathBuf, usize>,
     durable_names: BTreeMap<PathBuf, usize>,
-    /// Changes to names that no `sync_dir` has covered yet: the name freed and the name taken.
-    renames: Vec<(Option<PathBuf>, Option<(PathBuf, usize)>)>,
+    /// Changes to names that no `sync_dir` has covered yet.
+    renames: Vec<Rename>,
     /// The changes left before every further one fails, and how.
     breaks: Option<(u64, ErrorKind)>,
     skip_file_syncs: bool,
 }
+
+/// The name freed, and the name taken by which file.
+type Rename = (Option<PathBuf>, Option<(PathBuf, usize)>);
 
 #[derive(Debug, Default)]
 struct File {

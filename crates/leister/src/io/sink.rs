@@ -1,9 +1,9 @@
 //! Where records go.
 //!
 //! Output is exactly-once in three moves. Workers *stage* records. Just before the commit, the sink
-//! *prepares* them: it makes them durable but not visible, and updates its position, which goes into
-//! the commit record. After the commit it *publishes* what that position describes. A crash before
-//! the commit leaves the old position, and one after it leads to publishing again.
+//! *prepares* them: it makes them durable but not visible, and updates its position, which goes
+//! into the commit record. After the commit it *publishes* what that position describes. A crash
+//! before the commit leaves the old position, and one after it leads to publishing again.
 //!
 //! ```
 //! use leister::Result;

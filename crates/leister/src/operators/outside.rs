@@ -1,4 +1,5 @@
-//! The steps that write to an outside state. They run in a stage that waits for the previous commit.
+//! The steps that write to an outside state. They run in a stage that waits for the previous
+//! commit.
 
 use crate::codec::Record;
 use crate::error::Result;

@@ -111,9 +111,14 @@ impl Graph {
     /// The guarantee with its reasons and reservations.
     pub fn describe_guarantee(&self) -> String {
         let reasons = self.weak_pairings().into_iter().map(|(_, pairing)| pairing);
-        let unconditional = self.effects.iter().filter(|effect| !effect.conditional).map(|effect| {
-            format!("{:?} does not write conditionally, so a write that times out and lands later can make it wrong", effect.name)
-        });
+        let unconditional =
+            self.effects.iter().filter(|effect| !effect.conditional).map(|effect| {
+                format!(
+                    "{:?} does not write conditionally, so a write that times out and lands later \
+                     can make it wrong",
+                    effect.name
+                )
+            });
         [self.guarantee().to_string()]
             .into_iter()
             .chain(reasons)

@@ -74,7 +74,10 @@ impl Graph {
 
     fn steps_after(&self, node: NodeId, stage_of: &dyn Fn(NodeId) -> usize) -> Vec<StepSpec> {
         let receiver_of = |sender| {
-            self.nodes.iter().position(|it| matches!(&it.kind, Kind::Exchange { senders, .. } if senders.contains(&sender)))
+            self.nodes.iter().position(|node| match &node.kind {
+                Kind::Exchange { senders, .. } => senders.contains(&sender),
+                _ => false,
+            })
         };
         let steps = self.nodes.iter().enumerate().filter_map(|(id, step)| match &step.kind {
             Kind::Step { input, make } if *input == node => Some(StepSpec {

@@ -73,7 +73,10 @@ impl Graph {
             Kind::Exchange { senders, .. } => {
                 let query = self.nodes[senders[0]].query;
                 if senders.iter().any(|&sender| self.nodes[sender].query != query) {
-                    self.refuse(format!("{name}: a query cannot be merged or joined with another query or a spout's stream; use state_query"));
+                    self.refuse(format!(
+                        "{name}: a query cannot be merged or joined with another query or a \
+                         spout's stream; use state_query"
+                    ));
                 }
                 query
             }

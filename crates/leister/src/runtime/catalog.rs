@@ -67,9 +67,13 @@ pub(super) fn reconcile(parts: &Parts, ledger: &Ledger, options: &Options) -> Re
             Some(before) if is_used => return Err(changed(name, &before, &item)),
             _ => {
                 if let Item::State { id } = &mut item {
-                    catalog.last_state_id = catalog.last_state_id.checked_add(1).ok_or_else(|| {
-                        Error::usage("this state folder has used up its 65,535 state ids; start a new one")
-                    })?;
+                    catalog.last_state_id =
+                        catalog.last_state_id.checked_add(1).ok_or_else(|| {
+                            Error::usage(
+                                "this state folder has used up its 65,535 state ids; start a \
+                                 new one",
+                            )
+                        })?;
                     *id = catalog.last_state_id;
                 }
                 claim(parts, name, options)?;

@@ -1,4 +1,5 @@
-//! What a step is to the runtime. Types are erased for each chunk of records, never for each record.
+//! What a step is to the runtime. Types are erased for each chunk of records, never for each
+//! record.
 
 use super::dataflow::StepSpec;
 use super::generation::{Halt, Shared};

@@ -25,7 +25,8 @@ impl<T, A: Aggregator<T>> Sealed<T, AsGeneral> for A {}
 /// Any [`Combiner`], [`Reducer`] or [`Aggregator`] of `T`. Leave `Kind` to be inferred.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot aggregate records of type `{T}`",
-    note = "implement `Combiner`, `Reducer` or `Aggregator` for it; the last two need records that are `Serialize` and `Deserialize`"
+    note = "implement `Combiner`, `Reducer` or `Aggregator` for it; the last two need records that \
+         are `Serialize` and `Deserialize`"
 )]
 pub trait Aggregation<T, Kind>: Sealed<T, Kind> + Sized + 'static {
     /// What it emits.
@@ -45,7 +46,8 @@ pub trait Aggregation<T, Kind>: Sealed<T, Kind> + Sized + 'static {
 /// Any [`Combiner`] or [`Reducer`] of `T`. Leave `Kind` to be inferred.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot keep a running result for records of type `{T}`",
-    note = "implement `Combiner` or `Reducer` for it; a reducer needs records that are `Serialize` and `Deserialize`"
+    note = "implement `Combiner` or `Reducer` for it; a reducer needs records that are `Serialize` \
+         and `Deserialize`"
 )]
 pub trait PersistentAggregation<T: Record, Kind>: Sealed<T, Kind> + Sized {
     /// What the state holds.

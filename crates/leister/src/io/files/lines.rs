@@ -133,7 +133,10 @@ fn take_lines(plan: &mut FilePlan, files: Vec<Match>) -> Result<()> {
             };
             if position.rotated && has_open_line_grown(&position, &file)? {
                 let (path, offset) = (show(&file.path), position.offset);
-                plan.report_gap(format!("{path}: the line at byte {offset} was finished long after the rotation, so it is read as two"));
+                plan.report_gap(format!(
+                    "{path}: the line at byte {offset} was finished long after the rotation, so \
+                     it is read as two"
+                ));
                 position.open_line = false;
             }
             if left == 0 || cut(&mut position, &file, limits, &mut |split| plan.add(split))? {

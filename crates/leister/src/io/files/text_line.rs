@@ -40,7 +40,8 @@ pub(crate) fn not_utf8(bytes: &[u8]) -> Error {
         _ => {
             let column = str::from_utf8(bytes).err().map_or(0, |error| error.valid_up_to()) + 1;
             Error::input(format!(
-                "byte {column} of the line is not valid UTF-8; fix the line, or save the file as UTF-8"
+                "byte {column} of the line is not valid UTF-8; fix the line, or save the file \
+                 as UTF-8"
             ))
         }
     }

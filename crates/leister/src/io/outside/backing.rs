@@ -118,7 +118,8 @@ pub struct OutsideMap {
 }
 
 impl OutsideMap {
-    /// A map for which `connect` is called in each partition, again after a failure, and for queries.
+    /// A map for which `connect` is called in each partition, again after a failure, and for
+    /// queries.
     pub fn new<B: BackingMap>(
         semantics: Semantics,
         connect: impl Fn(&StateContext) -> Result<B> + Send + Sync + 'static,
@@ -128,8 +129,8 @@ impl OutsideMap {
         Self { connect, cached_keys: None }
     }
 
-    /// Keeps the last `keys` keys used in each partition in memory, so that they are not read again.
-    /// Each key must always go to the same partition, as it does in a grouped stream.
+    /// Keeps the last `keys` keys used in each partition in memory, so that they are not read
+    /// again. Each key must always go to the same partition, as it does in a grouped stream.
     pub fn cached(self, keys: usize) -> Self {
         Self { cached_keys: NonZeroUsize::new(keys), ..self }
     }

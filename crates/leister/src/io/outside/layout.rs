@@ -130,7 +130,10 @@ pub(super) fn encode<V: Serialize + DeserializeOwned>(
     {
         let json = serde_json::to_string(value).unwrap_or_default();
         serde_json::from_str::<V>(&json).map_err(|_| {
-            Error::input(format!("the value {json} is NaN or infinite, which JSON cannot hold; filter such numbers out"))
+            Error::input(format!(
+                "the value {json} is NaN or infinite, which JSON cannot hold; filter such \
+                 numbers out"
+            ))
         })?;
     }
     Ok(text)

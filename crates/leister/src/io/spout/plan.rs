@@ -89,7 +89,8 @@ impl<'a, P, S> Plan<'a, P, S> {
         self.allowance.bytes
     }
 
-    /// Says how much input is left over, in any unit. While there is some, batches overlap and grow.
+    /// Says how much input is left over, in any unit. While there is some, batches overlap and
+    /// grow.
     pub fn add_backlog(&mut self, amount: u64) {
         self.report.backlog = self.report.backlog.saturating_add(amount);
     }

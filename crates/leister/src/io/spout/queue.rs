@@ -74,7 +74,8 @@ impl<Q: QueueSpout> Spout for Queue<Q> {
         // Held throughout, so that a planner left over from a failure cannot take this number too.
         let mut source = lock(&self.source);
         let number = plan.position(PARTITION).copied().unwrap_or(0);
-        if !lock(&self.held).contains_key(&number) {
+        let is_new = !lock(&self.held).contains_key(&number);
+        if is_new {
             let mut records = Vec::new();
             let Some(receipt) = source.take(plan.max_records(), &mut records)? else {
                 return Ok(());
