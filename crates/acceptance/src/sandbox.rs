@@ -60,6 +60,7 @@ impl Sandbox {
         fn walk(path: &Path, files: &mut BTreeMap<PathBuf, Vec<u8>>) {
             match fs::read_dir(path) {
                 Ok(entries) => entries.for_each(|entry| walk(&entry.unwrap().path(), files)),
+                Err(_) if !path.is_file() => {}
                 Err(_) => drop(files.insert(path.to_owned(), fs::read(path).unwrap())),
             }
         }

@@ -128,6 +128,11 @@ impl Address {
         Error::unavailable(format!("{self}: {why}"))
     }
 
+    pub fn silent(&self) -> Error {
+        let tls = if self.tls { "with" } else { "without" };
+        self.down(format!("no answer in {:?}, {tls} TLS", self.timeout))
+    }
+
     pub fn refused_login(&self) -> Error {
         Error::usage(format!(
             "{self}: the server refused the login; check the user and the password"
@@ -139,6 +144,11 @@ impl Address {
         match why.to_string() {
             why if why.contains("invalid peer certificate") => {
                 Error::usage(format!("{self}: {why}; name the certificate to trust with ?ca=FILE"))
+            }
+            // How a socket reports its timeout.
+            why if why.contains("temporarily unavailable") => self.silent(),
+            why if why.contains("Parse error") || why.contains("corrupt message") => {
+                self.down("something else answers there, or it differs on TLS")
             }
             why => self.down(why),
         }

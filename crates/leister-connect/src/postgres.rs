@@ -121,7 +121,7 @@ impl Postgres {
 
 fn wait<T>(runtime: &Runtime, address: &Address, work: impl Future<Output = T>) -> Result<T> {
     let outcome = runtime.block_on(async { tokio::time::timeout(address.timeout, work).await });
-    outcome.map_err(|_| address.down(format!("no answer in {:?}", address.timeout)))
+    outcome.map_err(|_| address.silent())
 }
 
 impl BackingMap for Postgres {

@@ -59,6 +59,8 @@ mod hint;
 mod sync;
 
 pub use api::{BatchOperator, GroupedStream, MapState, OutsideState, Stream, Topology, aggregate};
+#[doc(hidden)]
+pub use app::internal;
 pub use app::{App, Args, Server};
 pub use codec::{Data, Key, Record};
 pub use error::{Error, ErrorKind, Result};

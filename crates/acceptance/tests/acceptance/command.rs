@@ -48,6 +48,19 @@ fn a_job_never_reads_its_own_output() {
         assert_eq!(sandbox.output("out"), "a,1\n");
     }
     wordcount(&sandbox, "out out").expect(2, &["own output"]);
+    wordcount(&sandbox, "a.txt new --state new/state").expect(2, &["keep the two apart"]);
+}
+
+#[test]
+fn a_job_whose_state_is_deleted_commits_nothing_more() {
+    let sandbox = Sandbox::default();
+    sandbox.write("in", "a\n");
+    let job = Process::start(&sandbox, WORDCOUNT, "in out --follow");
+    wait_until("the line is exported", || sandbox.output("out") == "a,1\n");
+    std::fs::remove_dir_all(sandbox.path(".leister")).unwrap();
+    sandbox.append("in", "a\n");
+    job.wait().expect(1, &["removed or moved while the job was running", "--fresh"]);
+    assert_eq!(sandbox.output("out"), "a,1\n");
 }
 
 #[test]

@@ -339,7 +339,7 @@ fn memcached_servers_share_the_keys_and_a_lost_or_moved_one_is_noticed() {
     assert!(here.iter().zip(&there).all(|(here, there)| format!("{here}{there}") == "[1,1,null]"));
     assert!([here, there].iter().all(|rows| rows.iter().any(|row| !row.is_empty())));
 
-    sandbox.append("in", "more\n");
+    // Though there is nothing new to write.
     count(&sandbox, &format!("memcached://{second},{first}"), "")
         .expect(2, &["another list of servers"]);
     servers[1].restart();

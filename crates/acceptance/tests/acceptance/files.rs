@@ -50,7 +50,11 @@ fn a_glob_takes_only_what_matches_and_a_real_name_is_no_glob() {
         sandbox.write(name, format!("{name}\n"));
     }
     std::os::unix::fs::symlink(sandbox.path("x/a.log"), sandbox.path("x/current.log")).unwrap();
+    for link in ["x/up", "y/up"] {
+        std::os::unix::fs::symlink("..", sandbox.path(link)).unwrap();
+    }
     for (input, expected) in [
+        ("**/[ab].log", &["x/a.log", "y/b.log"][..]),
         ("?/*.log", &["x/a.log", "y/b.log"][..]),
         ("[d]", &["[d]/e.log"]),
         ("[d]/*.log", &["[d]/e.log"]),

@@ -5,7 +5,9 @@ use crate::codec::{Data, Key, Record, key, value};
 use crate::error::Result;
 use crate::io::Emitter;
 use crate::io::files::{Format, Output};
-use crate::io::outside::{OutsideMap, Role, Semantics, StampedMap, State, StateFactory};
+use crate::io::outside::{
+    OutsideMap, Role, Semantics, StampedMap, State, StateContext, StateFactory,
+};
 use crate::operators::output::{Export, Row};
 use crate::operators::outside::{PartitionPersist, Updater};
 use crate::operators::persist::{Apply, Persist};
@@ -140,7 +142,11 @@ impl<T: Data> Stream<T> {
         updater: impl Fn(&mut S, Vec<T>, &mut Emitter<U>) -> Result<()> + Send + Sync + 'static,
     ) -> OutsideState<S, U> {
         let name = self.add_effect(name, Some(factory.semantics), factory.conditional);
-        self.graph.borrow_mut().parts.outside_states.push(name.clone());
+        let StateFactory { make, check, .. } = factory.clone();
+        let check =
+            move |context: &StateContext| check.map_or(Ok(()), |check| check(&mut make(context)?));
+        let outside = Named { name: name.clone(), part: Arc::new(check) as _ };
+        self.graph.borrow_mut().parts.outside_states.push(outside);
         let (step, state, own) = (format!("state {name:?}"), name.clone(), factory.clone());
         let updater = Arc::new(updater) as Arc<Updater<S, T, U>>;
         let new_values = self.after_previous_commit(&step).step(&step, move |setup| {

@@ -2,6 +2,7 @@
 
 mod flags;
 mod http;
+pub mod internal;
 mod report;
 
 pub use http::Server;

@@ -65,12 +65,16 @@ impl Folder {
             )));
         }
         self.disk.create_dir(&self.root)?;
-        self.disk.lock(&self.root.join(LOCK))?.ok_or_else(|| {
+        self.try_lock()?.ok_or_else(|| {
             Error::state(format!(
-                "{root}: another process is running on this state; stop it first, or use \
+                "{root}: another process is running on this state, or reading it; stop it, or use \
                  another --state folder"
             ))
         })
+    }
+
+    pub fn try_lock(&self) -> Result<Option<Lock>> {
+        self.disk.lock(&self.root.join(LOCK))
     }
 
     /// `Ok(Err(_))` is a damaged manifest, which `--fresh` may discard.

@@ -2,6 +2,7 @@
 //! apart from the rows of its states.
 
 use crate::codec::value::Blob;
+use crate::error::Error;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -41,6 +42,8 @@ pub(crate) struct CommitRecord {
     /// Which run of the job wrote it, counting those that committed something.
     pub epoch: u64,
     pub clock_ms: u64,
+    /// How much input the spouts knew to be left after this batch.
+    pub backlog: u64,
     pub moves: BTreeMap<String, Moves>,
     /// The sinks' positions that changed.
     pub sinks: BTreeMap<String, Blob>,
@@ -90,6 +93,13 @@ pub(crate) enum Item {
 }
 
 impl Catalog {
+    pub fn state_id(&self, name: &str) -> crate::Result<StateId> {
+        self.states().find(|(state, _)| *state == name).map(|(_, id)| id).ok_or_else(|| {
+            let names: Vec<_> = self.states().map(|(name, _)| name).collect();
+            Error::usage(format!("the job has no local state {name:?}; it has {names:?}"))
+        })
+    }
+
     pub fn states(&self) -> impl Iterator<Item = (&str, StateId)> {
         self.items.iter().filter_map(|(name, item)| match item {
             Item::State { id } => Some((name.as_str(), *id)),
@@ -113,6 +123,7 @@ pub(crate) struct Ledger {
     pub txid: u64,
     pub epoch: u64,
     pub clock_ms: u64,
+    pub backlog: u64,
     pub catalog: Catalog,
     pub positions: BTreeMap<String, Positions>,
     pub sinks: BTreeMap<String, Blob>,
@@ -180,7 +191,7 @@ impl Ledger {
                     apply_moves(self.positions.entry(spout).or_default(), &moves);
                 }
                 self.sinks.extend(record.sinks);
-                self.growth += record.growth;
+                (self.growth, self.backlog) = (self.growth + record.growth, record.backlog);
                 self.intents.remove(&record.txid);
                 self.touched.clear();
                 (self.bound, self.pinned) = (false, false);

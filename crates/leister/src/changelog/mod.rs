@@ -56,7 +56,7 @@ impl Changelog {
             folder.disk.sync_dir(&folder.root)?;
             segment
         };
-        let (writer, lock) = (Ok(segment), Some(lock));
+        let writer = Ok(segment);
         let mut this =
             Self { folder, manifest, ledger, segment: number, older_bytes: 0, writer, lock };
         this.remove_unneeded()?;
@@ -69,6 +69,13 @@ impl Changelog {
 
     pub fn bytes(&self) -> u64 {
         self.older_bytes + self.writer.as_ref().map_or(0, Writer::len)
+    }
+
+    /// The changelog as it stands, for reading while the job goes on.
+    pub fn reread(&self) -> Recovered {
+        let (folder, manifest) = (self.folder.clone(), self.manifest.clone());
+        let end = (self.segment, self.bytes() - self.older_bytes);
+        Recovered { folder, lock: None, manifest, ledger: self.ledger.clone(), end }
     }
 
     /// Returns once `entry` is durable.
@@ -84,7 +91,16 @@ impl Changelog {
             let salt = salt(this.manifest.id, Kind::Segment, this.segment);
             let writer = this.writer()?;
             file::append(writer, salt, &entry, runs)?;
-            writer.sync()
+            writer.sync()?;
+            // Writing to a file that has been deleted succeeds, and keeps nothing.
+            let Folder { disk, root } = &this.folder;
+            disk.len(&this.folder.path(Kind::Segment, this.segment))?.map(drop).ok_or_else(|| {
+                Error::state(format!(
+                    "{}: the state was removed or moved while the job was running; put it back, \
+                     or pass --fresh to start again",
+                    root.display()
+                ))
+            })
         })
     }
 

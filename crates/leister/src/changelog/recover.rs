@@ -11,7 +11,8 @@ use std::path::Path;
 /// A locked state folder and what its changelog says.
 pub(crate) struct Recovered {
     pub(super) folder: Folder,
-    pub(super) lock: Lock,
+    /// `None` when the changelog's own writer reads it again.
+    pub(super) lock: Option<Lock>,
     /// As on disk, unless the state is new.
     pub(super) manifest: Manifest,
     pub(super) ledger: Ledger,
@@ -23,7 +24,7 @@ impl Recovered {
     /// With `fresh`, the folder is read as empty, and emptied once the changelog is started.
     pub fn open(disk: Disk, root: &Path, job: &str, fresh: bool) -> Result<Self> {
         let folder = Folder { disk, root: root.to_owned() };
-        let lock = folder.lock()?;
+        let lock = Some(folder.lock()?);
         let found = match folder.read_manifest()? {
             Err(_) if fresh => None,
             found => found?,
@@ -37,12 +38,50 @@ impl Recovered {
         }
         let manifest = found.filter(|manifest| !fresh && manifest.segment > 0);
         let manifest = manifest.unwrap_or_else(|| Manifest::new(job));
+        Self::read(folder, lock, manifest)
+    }
+
+    /// Opens any job's state, and creates nothing. It gives `None` if the folder is locked.
+    pub fn open_for_tool(disk: Disk, root: &Path) -> Result<Option<Self>> {
+        let folder = Folder { disk, root: root.to_owned() };
+        let manifest = || {
+            folder.read_manifest()??.ok_or_else(|| {
+                let root = root.display();
+                Error::usage(format!(
+                    "{root}: no state here; give a job's folder, such as .leister/NAME"
+                ))
+            })
+        };
+        manifest()?;
+        let Some(lock) = folder.try_lock()? else { return Ok(None) };
+        let manifest = manifest()?;
+        Self::read(folder, Some(lock), manifest).map(Some)
+    }
+
+    fn read(folder: Folder, lock: Option<Lock>, manifest: Manifest) -> Result<Self> {
         let mut this = Self { folder, lock, manifest, ledger: Ledger::default(), end: (0, 0) };
         if this.manifest.segment > 0 {
             this.read_last_segment()?;
             this.check_files()?;
         }
         Ok(this)
+    }
+
+    pub fn job(&self) -> &str {
+        &self.manifest.job
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.folder.root
+    }
+
+    /// The size of the snapshot and the segments.
+    pub fn bytes(&self) -> Result<u64> {
+        let mut bytes = self.end.1 + self.ledger.snapshot.map_or(0, |info| info.bytes);
+        for number in first_segment(&self.ledger)..self.end.0 {
+            bytes += self.folder.disk.len(&self.folder.path(Kind::Segment, number))?.unwrap_or(0);
+        }
+        Ok(bytes)
     }
 
     pub fn ledger(&self) -> &Ledger {
@@ -129,6 +168,8 @@ impl Recovered {
             }
             if number < self.end.0 {
                 frames.expect_end()?;
+            } else if frames.offset() < self.end.1 {
+                return Err(frames.bad_frame());
             }
         }
         Ok(())

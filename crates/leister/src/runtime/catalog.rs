@@ -48,7 +48,7 @@ pub(super) fn reconcile(parts: &Parts, ledger: &Ledger, options: &Options) -> Re
     let outside = parts
         .outside_states
         .iter()
-        .map(|name| (name, Item::OutsideState { first_txid: ledger.txid + 1 }));
+        .map(|it| (&it.name, Item::OutsideState { first_txid: ledger.txid + 1 }));
     for (name, mut item) in spouts.chain(sinks).chain(exports).chain(states).chain(outside) {
         if options.dropped.contains(name) {
             return Err(Error::usage(format!(

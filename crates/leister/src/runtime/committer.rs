@@ -99,6 +99,7 @@ impl Committer<'_> {
             txid,
             epoch,
             clock_ms,
+            backlog: batch.backlog,
             moves,
             sinks: sinks.clone(),
             ..CommitRecord::default()

@@ -7,6 +7,7 @@ use super::spouts::AnySpout;
 use crate::changelog::ledger::StateId;
 use crate::disk::Disk;
 use crate::error::Result;
+use crate::io::outside::StateContext;
 use crate::state::View;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -28,7 +29,7 @@ pub(crate) struct Parts {
     pub sinks: Vec<Named<dyn AnySink>>,
     pub exports: Vec<Named<dyn AnyExport>>,
     pub states: Vec<Named<CheckRow>>,
-    pub outside_states: Vec<String>,
+    pub outside_states: Vec<Named<CheckOutside>>,
 }
 
 pub(crate) struct Named<T: ?Sized> {
@@ -44,6 +45,8 @@ impl<T: ?Sized> Clone for Named<T> {
 
 /// Says whether a stored key and value fit the types that the job now has for their state.
 pub(crate) type CheckRow = dyn Fn(&[u8], &[u8]) -> Result<()> + Send + Sync;
+
+pub(crate) type CheckOutside = dyn Fn(&StateContext) -> Result<()> + Send + Sync;
 
 pub(crate) trait AnyExport: Send + Sync {
     /// The name of the state whose rows it writes.

@@ -35,13 +35,7 @@ pub(crate) struct Shared {
 
 impl Shared {
     pub fn state_id(&self, name: &str) -> Result<StateId> {
-        match self.catalog.items.get(name) {
-            Some(Item::State { id }) => Ok(*id),
-            _ => {
-                let names: Vec<_> = self.catalog.states().map(|(name, _)| name).collect();
-                Err(Error::usage(format!("the job has no local state {name:?}; it has {names:?}")))
-            }
-        }
+        self.catalog.state_id(name)
     }
 
     /// The first txid that had the outside state `name`.

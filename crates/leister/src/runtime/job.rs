@@ -1,8 +1,9 @@
 //! Starting a job, and the handle to one that has started.
 
-use super::dataflow::Dataflow;
+use super::dataflow::{Dataflow, Parts};
 use super::generation::{Message, Shared};
 use super::options::Options;
+use super::socket::Socket;
 use super::{catalog, query, supervisor};
 use crate::changelog::Recovered;
 use crate::codec::{key, value};
@@ -13,6 +14,7 @@ use crate::state::{Budget, Storage};
 use crate::sync::{lock, spawn};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
@@ -80,6 +82,7 @@ impl Progress {
 pub struct Job {
     pub(crate) shared: Arc<Shared>,
     progress: Arc<Progress>,
+    socket: Option<Socket>,
 }
 
 impl Job {
@@ -87,10 +90,7 @@ impl Job {
         let started = Instant::now();
         options.check()?;
         let (root, parts) = (options.state_folder(&dataflow.job), &dataflow.parts);
-        let outputs = parts.sinks.iter().filter_map(|sink| sink.part.folder());
-        let outputs =
-            outputs.chain(parts.exports.iter().map(|export| export.part.location().into()));
-        let own_folders = outputs.chain([root.clone()]).map(|folder| normalize(&folder)).collect();
+        let own_folders = own_folders(parts, &root)?;
         let spout_context = SpoutContext { follow: options.follow, own_folders };
         for spout in &parts.spouts {
             contain(&spout.name, || spout.part.open(&spout_context))?;
@@ -101,6 +101,11 @@ impl Job {
         let (budget, txid) = (Budget::new(options.memory_bytes()), recovered.ledger().txid);
         let check = |view: &_| catalog::check_rows(parts, &catalog, view);
         let storage = Storage::start(recovered, &catalog, &root, options.backend, budget, check)?;
+
+        // Some file systems have no sockets. The job is as right without one.
+        let socket = Socket::listen(&root, &storage);
+        let socket =
+            socket.inspect_err(|error| tracing::warn!("tools cannot reach this job: {error}")).ok();
 
         let (supervisor, messages) = mpsc::channel();
         let shared = Arc::new(Shared {
@@ -121,7 +126,7 @@ impl Job {
         spawn("leister-supervisor", move || {
             report.end(contain("the job", || supervisor::run(&own, &report, messages)));
         })?;
-        Ok(Self { shared, progress })
+        Ok(Self { shared, progress, socket })
     }
 
     /// Tells the job to commit the batches it has begun, publish its output and end.
@@ -200,11 +205,29 @@ impl Job {
     }
 }
 
+/// The output folders and the state folder, absolute.
+fn own_folders(parts: &Parts, state: &Path) -> Result<Vec<PathBuf>> {
+    let sinks = parts.sinks.iter().filter_map(|sink| sink.part.folder());
+    let exports = parts.exports.iter().map(|export| export.part.location().into());
+    let mut folders: Vec<_> = sinks.chain(exports).map(|folder| normalize(&folder)).collect();
+    let absolute = normalize(state);
+    let is_visible = |rest: &Path| !rest.as_os_str().as_encoded_bytes().starts_with(b".");
+    if folders.iter().any(|output| absolute.strip_prefix(output).is_ok_and(is_visible)) {
+        let state = state.display();
+        return Err(Error::usage(format!(
+            "{state}: the state would be in the output folder; keep the two apart"
+        )));
+    }
+    folders.push(absolute);
+    Ok(folders)
+}
+
 impl Drop for Job {
     fn drop(&mut self) {
         self.stop();
         // Whoever wanted the outcome has called `wait`.
         let _ = self.wait();
+        self.socket = None;
         self.shared.storage.close();
     }
 }

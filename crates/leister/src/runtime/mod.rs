@@ -22,6 +22,7 @@ pub(crate) mod parcel;
 mod planner;
 pub(crate) mod query;
 pub(crate) mod sinks;
+pub(crate) mod socket;
 pub(crate) mod spouts;
 mod supervisor;
 #[cfg(test)]

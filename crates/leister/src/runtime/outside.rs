@@ -1,5 +1,6 @@
 //! What the runtime does for a step that uses an outside state.
 
+use super::dataflow::Named;
 use super::generation::{Halt, Shared};
 use crate::changelog::ledger::Entry;
 use crate::codec::value;
@@ -9,6 +10,7 @@ use crate::io::BatchInfo;
 use crate::io::outside::{Journal, Role, Semantics, State, StateContext, StateFactory};
 use crate::state::Storage;
 use crate::sync::lock;
+use crate::txn::Attempt;
 use std::any::Any;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -124,4 +126,17 @@ impl Journal for StateJournal {
         repaired.insert(self.state.clone());
         Ok(())
     }
+}
+
+/// Checks the outside states that earlier txids have written, so that a run with nothing new to
+/// read does not vouch for a database that is empty, or another one.
+pub(super) fn check_states(shared: &Arc<Shared>, halt: &Halt, attempt: Attempt) -> Result<()> {
+    let Attempt { txid, number } = attempt;
+    let batch = BatchInfo { txid, attempt: number, clock_ms: 0, partition: 0, partitions: 1 };
+    shared.dataflow.parts.outside_states.iter().try_for_each(|Named { name, part: check }| {
+        let first_txid = shared.first_txid(name);
+        let context = Outside::new(shared, halt, name).context(batch, Role::Writer { first_txid });
+        let checked = if first_txid < txid { check(&context) } else { Ok(()) };
+        checked.map_err(|error| error.in_step(&format!("state {name:?}")))
+    })
 }

@@ -1,6 +1,7 @@
 //! The thread that asks the spouts for each next batch, and waits for input when there is none.
 
 use super::generation::{Failure, Halt, Message, Shared};
+use super::outside;
 use super::spouts::{Batch, Planning};
 use crate::changelog::ledger::{Entry, Intent, StoredInput};
 use crate::error::{Result, contain};
@@ -23,7 +24,8 @@ pub(super) enum Request {
 }
 
 struct Planner<'a> {
-    shared: &'a Shared,
+    shared: &'a Arc<Shared>,
+    checked_outside: bool,
     halt: &'a Halt,
     spouts: Vec<Box<dyn Planning>>,
     clock_ms: u64,
@@ -72,7 +74,7 @@ pub(super) fn run(shared: &Arc<Shared>, halt: &Halt, requests: Receiver<Request>
 }
 
 impl<'a> Planner<'a> {
-    fn resume(shared: &'a Shared, halt: &'a Halt) -> Result<Self> {
+    fn resume(shared: &'a Arc<Shared>, halt: &'a Halt) -> Result<Self> {
         let ledger = shared.storage.changelog().ledger().clone();
         let spouts = shared.dataflow.parts.spouts.iter().map(|spout| {
             let positions = ledger.positions.get(&spout.name).cloned().unwrap_or_default();
@@ -80,11 +82,15 @@ impl<'a> Planner<'a> {
                 error.at(format_args!("the position of the spout {:?}", spout.name))
             })
         });
-        Ok(Self { shared, halt, spouts: spouts.collect::<Result<_>>()?, clock_ms: ledger.clock_ms })
+        let spouts = spouts.collect::<Result<_>>()?;
+        Ok(Self { shared, checked_outside: false, halt, spouts, clock_ms: ledger.clock_ms })
     }
 
     fn plan(&mut self, attempt: Attempt, allowance_bytes: u64) -> Result<Planned> {
-        let Shared { options, dataflow, spout_context, storage, .. } = self.shared;
+        let Shared { options, dataflow, spout_context, storage, .. } = &**self.shared;
+        if !std::mem::replace(&mut self.checked_outside, true) {
+            outside::check_states(self.shared, self.halt, attempt)?;
+        }
         let (mut intent, must_run) = {
             let changelog = storage.changelog();
             let ledger = changelog.ledger();

@@ -203,7 +203,11 @@ impl Supervisor<'_> {
         let severity = severity(&failure.error);
         if severity != Severity::Fatal {
             let txid = failure.attempt.map_or(self.shared.storage.view().txid + 1, |it| it.txid);
-            tracing::warn!("txid {txid}: {}; going back to the last commit", failure.error);
+            let next = match severity {
+                Severity::Outage => "trying again until it is back; if it is up, check its address",
+                _ => "going back to the last commit",
+            };
+            tracing::warn!("txid {txid}: {}; {next}", failure.error);
             self.progress.change(|summary| summary.retries += 1);
         }
         if self.failure.as_ref().is_none_or(|first| self::severity(&first.error) != Severity::Fatal)

@@ -7,6 +7,8 @@
 mod browse;
 mod budget;
 mod index;
+mod inspect;
+mod restore;
 #[cfg(test)]
 mod simulation;
 mod storage;
@@ -16,6 +18,9 @@ mod view;
 
 pub(crate) use budget::Budget;
 pub(crate) use index::Index;
+pub(crate) use inspect::Inspection;
+pub use inspect::Question;
+pub(crate) use restore::read_only_view;
 pub(crate) use storage::Storage;
 pub use store::Backend;
 pub(crate) use table::{Delta, Slot, Table};

@@ -2,6 +2,7 @@
 //! both of them short.
 
 use super::budget::Budget;
+use super::restore::restore;
 use super::store::{self, Backend, Mark, Reader, Store};
 use super::table::Delta;
 use super::view::{Tail, View};
@@ -211,43 +212,6 @@ impl Storage {
         });
         self.changelog().close();
     }
-}
-
-/// Replays what the store lacks into a tail, and returns that with the bytes it took to read.
-fn restore(
-    recovered: &Recovered,
-    catalog: &Catalog,
-    store: &dyn Store,
-    backend: Backend,
-    budget: Budget,
-) -> Result<(Tail, usize)> {
-    let ledger = recovered.ledger();
-    let usable = ledger.snapshot.map_or(0, |snapshot| snapshot.txid)..=ledger.txid;
-    let mark = store.mark()?.filter(|mark| {
-        (mark.job_id, mark.drops) == (recovered.id(), catalog.drops) && usable.contains(&mark.txid)
-    });
-    if mark.is_none() {
-        store.clear()?;
-    }
-    let (mut tail, mut bytes, mut spilled) = (Tail::default(), 0, false);
-    recovered.replay(mark.map(|mark| mark.txid), |state, run| {
-        if catalog.states().all(|(_, id)| id != state) {
-            return Ok(());
-        }
-        bytes += run.bytes().len();
-        tail.push(state, Arc::new(run))?;
-        if backend != Backend::Memory && bytes > 3 * budget.tail_bytes {
-            (bytes, spilled) = (0, true);
-            store.ingest(std::mem::take(&mut tail).changes(), mark)?;
-        }
-        Ok(())
-    })?;
-    if spilled {
-        let mark = Mark { job_id: recovered.id(), drops: catalog.drops, txid: ledger.txid };
-        store.ingest(tail.changes(), Some(mark))?;
-        return Ok((Tail::default(), 0));
-    }
-    Ok((tail, bytes))
 }
 
 struct Cancellable {

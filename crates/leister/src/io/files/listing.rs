@@ -1,13 +1,16 @@
 //! Finding the files that a path, a folder or a glob stands for.
 
 use crate::error::{Error, Result};
+use glob::{MatchOptions, Pattern};
 use serde::{Deserialize, Serialize};
 use std::collections::HashSet;
+use std::ffi::OsStr;
 use std::fs::{self, Metadata};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
+use walkdir::{DirEntry, WalkDir};
 
 /// What stays the same when a file is renamed. Inodes are reused, hence the time of birth.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -70,8 +73,8 @@ pub(super) fn siblings(path: &Path) -> Vec<Seen> {
 pub(super) struct Input {
     pub typed: PathBuf,
     pub absolute: PathBuf,
-    /// The glob that it stands for, unless a file or folder has that very name.
-    pattern: Option<String>,
+    /// Unless a file or folder has that very name: the folder where a glob starts, and the glob.
+    glob: Option<(PathBuf, PathBuf)>,
 }
 
 impl Input {
@@ -82,15 +85,10 @@ impl Input {
         let fixed = fixed.unwrap_or(typed);
         let rest = typed.strip_prefix(fixed).unwrap_or(typed);
         if fixed == typed {
-            return Self { typed: typed.into(), absolute: super::normalize(typed), pattern: None };
+            return Self { typed: typed.into(), absolute: super::normalize(typed), glob: None };
         }
         let base = super::normalize(&Path::new(".").join(fixed));
-        let pattern = Path::new(&glob::Pattern::escape(&base.to_string_lossy())).join(rest);
-        Self {
-            typed: typed.into(),
-            absolute: base.join(rest),
-            pattern: Some(pattern.display().to_string()),
-        }
+        Self { typed: typed.into(), absolute: base.join(rest), glob: Some((base, rest.into())) }
     }
 
     /// Says why nothing could ever be read, if so.
@@ -99,7 +97,7 @@ impl Input {
         if own_folders.iter().any(|own| self.absolute.starts_with(own)) {
             return refuse("the input is in the job's own output or state folder; keep them apart");
         }
-        if self.pattern.is_some() {
+        if self.glob.is_some() {
             return match self.list(own_folders)?.is_empty() && !follow {
                 true => refuse("no file matches; check the pattern, or pass --follow to wait"),
                 false => Ok(()),
@@ -121,24 +119,14 @@ impl Input {
     pub fn list(&self, own_folders: &[PathBuf]) -> Result<Vec<Seen>> {
         let mut found = Vec::new();
         for root in self.roots()? {
-            let walk = walkdir::WalkDir::new(&root).follow_links(true).into_iter();
+            let walk = WalkDir::new(&root).follow_links(true).into_iter();
             let walk = walk.filter_entry(|entry| {
-                let hidden =
-                    entry.depth() > 0 && entry.file_name().as_encoded_bytes().starts_with(b".");
-                !hidden && !own_folders.iter().any(|own| entry.path().starts_with(own))
+                !is_hidden(entry) && !own_folders.iter().any(|own| entry.path().starts_with(own))
             });
             for entry in walk {
-                match entry.and_then(|entry| Ok((entry.metadata()?, entry.into_path()))) {
-                    Ok((metadata, path)) if metadata.is_file() => found.push((path, metadata)),
-                    Ok(_) => {}
-                    // A loop of links holds nothing new, and a file may go at any time.
-                    Err(error) => match error.io_error() {
-                        Some(cause) if cause.kind() != ErrorKind::NotFound => {
-                            return Err(Error::io("read", error.path().unwrap_or(&root), cause));
-                        }
-                        _ => {}
-                    },
-                }
+                let entry = entry.and_then(|entry| Ok((entry.metadata()?, entry.into_path())));
+                let file = if_still_there(entry, &root)?.filter(|(metadata, _)| metadata.is_file());
+                found.extend(file.map(|(metadata, path)| (path, metadata)));
             }
         }
         found.sort_by(|(a, _), (b, _)| a.cmp(b));
@@ -147,19 +135,54 @@ impl Input {
         Ok(found.into_iter().map(|(path, metadata)| Seen::new(path, &metadata)).collect())
     }
 
+    /// The files and folders that match. The walk is not the glob crate's, which follows a loop of
+    /// links for ever.
     fn roots(&self) -> Result<Vec<PathBuf>> {
-        let Some(pattern) = &self.pattern else { return Ok(vec![self.absolute.clone()]) };
-        let options =
-            glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-        let matches = glob::glob_with(pattern, options).map_err(|error| {
-            Error::usage(format!(
-                "{}: no such path, and not a valid glob: {}",
-                self.typed.display(),
-                error.msg
-            ))
-        })?;
-        matches.map(|path| path.map_err(|e| Error::io("read", e.path(), e.error()))).collect()
+        let Some((base, glob)) = &self.glob else { return Ok(vec![self.absolute.clone()]) };
+        let compile = |glob: &OsStr| {
+            Pattern::new(&glob.to_string_lossy()).map_err(|error| {
+                let typed = self.typed.display();
+                Error::usage(format!("{typed}: no such path, and not a valid glob: {}", error.msg))
+            })
+        };
+        let whole = compile(glob.as_os_str())?;
+        let fixed = glob.iter().take_while(|&part| part != "**").map(compile);
+        let fixed: Vec<_> = fixed.collect::<Result<_>>()?;
+        let depth = if fixed.len() == glob.iter().count() { fixed.len() } else { usize::MAX };
+        let options = MatchOptions {
+            require_literal_leading_dot: true,
+            require_literal_separator: true,
+            ..MatchOptions::new()
+        };
+
+        let walk = WalkDir::new(base).follow_links(true).min_depth(1).max_depth(depth).into_iter();
+        let mut roots = Vec::new();
+        for entry in walk.filter_entry(|entry| match fixed.get(entry.depth() - 1) {
+            Some(part) => part.matches_with(&entry.file_name().to_string_lossy(), options),
+            None => !is_hidden(entry),
+        }) {
+            let matches = |path: &PathBuf| {
+                let below = path.strip_prefix(base).unwrap_or(path);
+                whole.matches_with(&below.to_string_lossy(), options)
+            };
+            roots.extend(if_still_there(entry, base)?.map(DirEntry::into_path).filter(matches));
+        }
+        Ok(roots)
     }
+}
+
+fn is_hidden(entry: &DirEntry) -> bool {
+    entry.depth() > 0 && entry.file_name().as_encoded_bytes().starts_with(b".")
+}
+
+/// A loop of links holds nothing new, and a file may go at any time.
+fn if_still_there<T>(entry: walkdir::Result<T>, root: &Path) -> Result<Option<T>> {
+    entry.map(Some).or_else(|error| match error.io_error() {
+        Some(cause) if cause.kind() != ErrorKind::NotFound => {
+            Err(Error::io("read", error.path().unwrap_or(root), cause))
+        }
+        _ => Ok(None),
+    })
 }
 
 /// A path as short as it can be said from the current folder.

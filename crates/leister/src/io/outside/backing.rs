@@ -142,10 +142,11 @@ impl OutsideMap {
 
     /// The map as a state for [`partition_persist`](crate::Stream::partition_persist).
     pub fn factory<K: Key, V: Data>(self) -> StateFactory<StampedMap<K, V>> {
-        let StateFactory { semantics, conditional, make } = self.connect;
+        let StateFactory { semantics, conditional, make, .. } = self.connect;
         let make = move |context: &StateContext| {
             Ok(StampedMap::new(make(context)?, semantics, self.cached_keys, context))
         };
-        StateFactory { conditional, ..StateFactory::new(semantics, make) }
+        let check = Some(StampedMap::check_owner as _);
+        StateFactory { conditional, check, ..StateFactory::new(semantics, make) }
     }
 }

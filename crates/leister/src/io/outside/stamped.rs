@@ -262,7 +262,7 @@ impl<K: Key, V: Data> StampedMap<K, V> {
         written
     }
 
-    fn check_owner(&mut self) -> Result<()> {
+    pub(super) fn check_owner(&mut self) -> Result<()> {
         let Role::Writer { first_txid } = self.context.role else { return Ok(()) };
         let mut owner = self.backing.owner(&self.context)?;
         if owner.is_none() && self.context.batch.txid == first_txid {

@@ -69,6 +69,8 @@ pub struct StateFactory<S> {
     pub(crate) semantics: Semantics,
     pub(crate) conditional: bool,
     pub(crate) make: Arc<Make<S>>,
+    /// Checks that the database still holds what the job has written.
+    pub(crate) check: Option<fn(&mut S) -> Result<()>>,
 }
 
 impl<S> StateFactory<S> {
@@ -77,7 +79,7 @@ impl<S> StateFactory<S> {
         semantics: Semantics,
         make: impl Fn(&StateContext) -> Result<S> + Send + Sync + 'static,
     ) -> Self {
-        Self { semantics, conditional: false, make: Arc::new(make) }
+        Self { semantics, conditional: false, make: Arc::new(make), check: None }
     }
 
     /// Promises that a write which lands late, after its attempt was given up, is refused or does
