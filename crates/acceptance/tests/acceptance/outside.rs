@@ -63,7 +63,7 @@ fn processing_runs_ahead_while_committers_and_what_follows_them_go_in_order() {
     // Storm's picture: A feeds the committer B and C, B feeds C too, and C feeds the committer D.
     let a = topology
         .stream("in", ScriptedSpout::from_batches([[1], [2], [3]]))
-        .global()
+        .parallelism_hint(1)
         .batch_operator(log("A"));
     let b = a.committer("B", Semantics::Transactional, log("B"));
     let c = a.merge(&b).batch_operator(log("C"));
@@ -80,7 +80,7 @@ fn processing_runs_ahead_while_committers_and_what_follows_them_go_in_order() {
             Ok(())
         }),
     );
-    topology.run(sandbox.options().workers(2)).unwrap();
+    topology.run(sandbox.options().workers(2).max_attempts(1)).unwrap();
 
     let events = events.all();
     let in_commit_phase = Vec::from_iter(events.iter().filter(|event| !event.starts_with('A')));
