@@ -119,6 +119,10 @@ fn a_copy_is_not_read_while_it_waits_for_the_truncation() {
     let job = log.follow();
     log.write("app.log", 3);
     log.expect_all_read(&job);
+    // The job sees the copy before it has any bytes.
+    log.sandbox.write("logs/app.log.1", "");
+    log.write("app.log", 1);
+    log.expect_all_read(&job);
     std::fs::copy(log.sandbox.path("logs/app.log"), log.sandbox.path("logs/app.log.1")).unwrap();
     // These are read, but are not in the copy.
     log.write("app.log", 2);

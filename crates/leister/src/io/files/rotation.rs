@@ -42,7 +42,7 @@ pub(super) fn is_rotated_name(original: &Path, other: &Path) -> bool {
     other.strip_prefix(&original).is_some_and(is_stamp) || inside.is_some_and(is_stamp)
 }
 
-/// Whether `file` begins as the file at `original` does now.
+/// Whether `file` begins as the file at `original` does now. A copy starts out empty.
 fn is_copy_of(file: &Seen, original: &Path) -> Result<bool> {
     let shared = Seen::at(original).map_or(0, |it| it.len).min(file.len).min(SAMPLE_BYTES);
     let head = |path| Bytes::open(path)?.read(0, shared);
@@ -255,7 +255,9 @@ impl Matcher<'_> {
             return Ok(false);
         }
         for Match { position, .. } in &self.found.files[..known] {
-            if is_rotated_name(&position.path, &file.path) && position.begins_like(file)? {
+            if is_rotated_name(&position.path, &file.path)
+                && (position.begins_like(file)? || is_copy_of(file, &position.path)?)
+            {
                 return Ok(true);
             }
         }
