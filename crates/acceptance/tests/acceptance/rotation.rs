@@ -45,6 +45,12 @@ impl Log {
         u64::from(!by_rename)
     }
 
+    /// Makes the log's last write a minute ago, as it would be between real rotations.
+    fn age(&self) {
+        let file = std::fs::File::open(self.sandbox.path("logs/app.log")).unwrap();
+        file.set_modified(SystemTime::now() - Duration::from_secs(60)).unwrap();
+    }
+
     fn follow(&self) -> Job {
         self.topology.start(self.sandbox.options().follow(true)).unwrap()
     }
@@ -95,11 +101,7 @@ fn two_rotations_while_stopped() {
     for ((input, by_rename), follow) in cases().flat_map(|case| [(case, true), (case, false)]) {
         let mut log = Log::new(input);
         log.write("app.log", 3);
-        let earlier = SystemTime::now() - Duration::from_secs(60);
-        std::fs::File::open(log.sandbox.path("logs/app.log"))
-            .unwrap()
-            .set_modified(earlier)
-            .unwrap();
+        log.age();
         log.topology.run(log.sandbox.options()).unwrap();
         for size in [2, 100] {
             log.write("app.log", size);
@@ -164,11 +166,7 @@ fn a_file_that_is_renamed_or_away_for_a_while_is_not_read_again_but_a_copy_is() 
 fn a_file_that_was_empty_when_last_seen_is_not_lost_in_rotation() {
     for (input, by_rename) in cases() {
         let mut log = Log::new(input);
-        let earlier = SystemTime::now() - Duration::from_secs(60);
-        std::fs::File::open(log.sandbox.path("logs/app.log"))
-            .unwrap()
-            .set_modified(earlier)
-            .unwrap();
+        log.age();
         log.topology.run(log.sandbox.options()).unwrap();
         for size in [2, 3] {
             log.write("app.log", size);
@@ -201,8 +199,7 @@ fn a_line_that_is_finished_just_after_the_rotation_is_read_whole() {
     let mut log = Log::new("logs/app.log");
     log.write("app.log", 1);
     log.sandbox.append("logs/app.log", "half");
-    let earlier = SystemTime::now() - Duration::from_secs(60);
-    std::fs::File::open(log.sandbox.path("logs/app.log")).unwrap().set_modified(earlier).unwrap();
+    log.age();
     let job = log.follow();
     log.expect_all_read(&job);
     log.rotate(true);
@@ -211,4 +208,20 @@ fn a_line_that_is_finished_just_after_the_rotation_is_read_whole() {
     log.sandbox.append("logs/app.log.1", " a line\n");
     log.written.push("half a line".into());
     log.expect_all_read(&job);
+}
+
+#[test]
+fn a_file_that_came_and_was_rotated_unseen_is_read() {
+    let mut log = Log::new("logs/*.log");
+    log.sandbox.write("logs/other.log", "");
+    log.write("app.log", 3);
+    log.age();
+    log.topology.run(log.sandbox.options()).unwrap();
+    // The job last looks between the rename and the making of the new file.
+    log.sandbox.rename("logs/app.log", "logs/app.log.1");
+    log.topology.run(log.sandbox.options()).unwrap();
+    log.write("app.log", 4);
+    log.rotate(true);
+    log.write("app.log", 5);
+    log.expect_all_read(&log.topology.start(log.sandbox.options()).unwrap());
 }

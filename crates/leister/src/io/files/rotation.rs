@@ -57,12 +57,8 @@ pub(super) fn match_files<'a>(
     let mut matcher =
         Matcher { listed, follow, claimed: HashSet::new(), found: Matches::default() };
     let by_id: HashMap<_, _> = listed.iter().map(|file| (file.id, file)).collect();
-    let (mut lost, mut unread) = (Vec::new(), Vec::new());
-    for (partition, position) in positions {
-        if position.offset == 0 && position.gone_ns.is_none() {
-            let now = by_id.get(&position.id).map(|file| file.modified_ns);
-            unread.extend((now != Some(position.modified_ns)).then_some(position));
-        }
+    let (positions, mut lost) = (Vec::from_iter(positions), Vec::new());
+    for &(partition, position) in &positions {
         let outside =
             || Seen::at(&position.path).filter(|file| file.id == position.id && position.rotated);
         match by_id.get(&position.id).copied().cloned().or_else(outside) {
@@ -85,8 +81,7 @@ pub(super) fn match_files<'a>(
             matcher.give_up(partition, position)?;
         }
     }
-    // A file of which nothing was read still matches after it has been rotated.
-    unread.into_iter().try_for_each(|position| matcher.add_missed_rotations(position))?;
+    matcher.add_missed_rotations(&positions)?;
     matcher.add_new_files()?;
     Ok(matcher.found)
 }
@@ -143,7 +138,6 @@ impl Matcher<'_> {
                     return Ok(false);
                 }
                 self.claim(Some(partition), position.clone(), file);
-                self.add_missed_rotations(position)?;
                 return Ok(true);
             }
         }
@@ -185,21 +179,63 @@ impl Matcher<'_> {
             show(&file.path)
         ));
         self.claim(Some(partition), in_copy, file.clone());
-        self.add_missed_rotations(position)?;
         Ok(true)
     }
 
-    /// A file that was rotated more than once since it was last read has left others in between.
-    fn add_missed_rotations(&mut self, position: &FilePosition) -> Result<()> {
-        for file in self.neighbours(position) {
-            if is_rotated_name(&position.path, &file.path)
-                && file.modified_ns > position.modified_ns
-                && !self.is_listed(&file.path)
-                && self.is_listed(&position.path)
-                && !(position.offset == 0 && is_copy_of(&file, &position.path)?)
-            {
-                self.claim(None, FilePosition::start_of(&file), file);
+    /// A name that has a new file may have been rotated any number of times unseen. This takes up
+    /// the rotated files that the listing leaves out and that are newer than the oldest one known.
+    fn add_missed_rotations(&mut self, positions: &[(&str, &FilePosition)]) -> Result<()> {
+        // A file of which nothing was read still matches after it has been truncated.
+        let unread: HashSet<_> = (self.found.files.iter())
+            .filter(|it| it.position.offset == 0 && it.position.modified_ns != it.file.modified_ns)
+            .map(|it| it.file.path.clone())
+            .collect();
+        let mut unlisted = HashMap::new();
+        for current in self.listed {
+            let is_unread = unread.contains(&current.path);
+            if self.is_claimed(current) && !is_unread {
+                continue;
             }
+            let beside = unlisted.entry(current.path.parent()).or_insert_with(|| {
+                Vec::from_iter(
+                    siblings(&current.path).into_iter().filter(|it| !self.is_listed(&it.path)),
+                )
+            });
+            for file in beside.iter().filter(|file| is_rotated_name(&current.path, &file.path)) {
+                if !self.is_claimed(file) && !(is_unread && is_copy_of(file, &current.path)?) {
+                    self.add_rotated(file, &current.path, positions)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn add_rotated(
+        &mut self,
+        file: &Seen,
+        name: &Path,
+        positions: &[(&str, &FilePosition)],
+    ) -> Result<()> {
+        let is_related = |it: &FilePosition| it.path == name || is_rotated_name(name, &it.path);
+        let family = || positions.iter().copied().filter(|(_, position)| is_related(position));
+        // A known file can be missed while the files are being renamed, or be seen under two names.
+        if self.found.files.iter().any(|it| it.file.id == file.id) {
+            return Ok(());
+        }
+        for (partition, position) in family() {
+            let is_matched =
+                self.found.files.iter().any(|it| it.partition.as_deref() == Some(partition));
+            if !is_matched
+                && (position.id == file.id || position.offset > 0)
+                && position.continues_in(file)?
+            {
+                self.found.gone.retain(|(gone, _)| gone != partition);
+                self.claim(Some(partition), position.clone(), file.clone());
+                return Ok(());
+            }
+        }
+        if family().any(|(_, position)| position.modified_ns < file.modified_ns) {
+            self.claim(None, FilePosition::start_of(file), file.clone());
         }
         Ok(())
     }
@@ -228,7 +264,6 @@ impl Matcher<'_> {
                  of the old file are lost, and the new one is read from its start",
                 show(path)
             ));
-            self.add_missed_rotations(position)?;
         } else if len > offset || (self.follow && !position.rotated && self.listed.is_empty()) {
             // Not for every file that goes: old ones are cleared away long after they were read.
             let gap = format!("{}: removed; any lines after byte {offset} are lost", show(path));
