@@ -202,7 +202,8 @@ impl Matcher<'_> {
                 )
             });
             for file in beside.iter().filter(|file| is_rotated_name(&current.path, &file.path)) {
-                if !self.is_claimed(file) && !(is_unread && is_copy_of(file, &current.path)?) {
+                let is_being_copied = is_unread && is_copy_of(file, &current.path)?;
+                if !self.is_claimed(file) && !is_being_copied {
                     self.add_rotated(file, &current.path, positions)?;
                 }
             }
