@@ -4,6 +4,20 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+/// Times lie within this many milliseconds of the epoch, the years -6000 to 9999 or so.
+pub(crate) const MAX_TIME_MS: i64 = 253_402_000_000_000;
+
+/// Whole milliseconds, cut to a length that is for ever and that no sum with a time overflows.
+pub(crate) fn duration_ms(duration: Duration) -> i64 {
+    duration.as_millis().min(4 * MAX_TIME_MS as u128) as i64
+}
+
+/// A time for a message: the date in UTC, and the number as the records have it.
+pub(crate) fn show(time_ms: i64) -> String {
+    let date = jiff::Timestamp::from_millisecond(time_ms);
+    date.map_or_else(|_| time_ms.to_string(), |date| format!("{date} ({time_ms})"))
+}
+
 /// A clock that moves only when told to. Clones share one time.
 ///
 /// It gives batches their clock reading and decides when output files roll. Timeouts and back-off

@@ -14,7 +14,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum ErrorKind {
     /// The command or the job is wrong. The job stops with exit status 2.
     Usage,
-    /// A record, or an input as a whole, cannot be processed. The job stops.
+    /// A record, or an input as a whole, cannot be processed. The job stops, unless the record can
+    /// become a [dead letter](crate::Options::dead_letters).
     Input,
     /// The batch is replayed, a limited number of times.
     Retry,
@@ -45,6 +46,10 @@ struct Details {
     stale_input: bool,
     /// The index of the record at fault, in the chunk that the current step was given.
     record: Option<usize>,
+    /// Where that record came from: the split, counted over the batch, and its number there.
+    origin: Option<(u32, u32)>,
+    /// What the record did cannot be taken back, so it cannot become a dead letter.
+    firm: bool,
 }
 
 impl Error {
@@ -52,7 +57,15 @@ impl Error {
     #[cold]
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
         let message = message.to_string();
-        Self(Box::new(Details { kind, message, has_step: false, stale_input: false, record: None }))
+        Self(Box::new(Details {
+            kind,
+            message,
+            has_step: false,
+            stale_input: false,
+            record: None,
+            origin: None,
+            firm: false,
+        }))
     }
 
     /// Fails the batch so that it is replayed: Trident's `FailedException`.
@@ -65,7 +78,7 @@ impl Error {
         Self::new(ErrorKind::Unavailable, message)
     }
 
-    /// Stops the job over a bad record.
+    /// Refuses a bad record, which stops the job or becomes a dead letter.
     pub fn input(message: impl Display) -> Self {
         Self::new(ErrorKind::Input, message)
     }
@@ -137,8 +150,10 @@ impl Error {
         self.0.stale_input || self.kind() == ErrorKind::Input
     }
 
-    pub(crate) fn record(&self) -> Option<usize> {
-        self.0.record
+    /// Puts `advice` after the message.
+    pub(crate) fn with_advice(mut self, advice: &str) -> Self {
+        self.0.message = format!("{}; {advice}", self.0.message);
+        self
     }
 
     pub(crate) fn for_record(mut self, index: usize) -> Self {
@@ -146,10 +161,23 @@ impl Error {
         self
     }
 
-    /// Turns the index of the record at fault from a step's output into its input.
-    pub(crate) fn trace(mut self, origin: impl FnOnce(usize) -> Option<usize>) -> Self {
-        self.0.record = self.0.record.and_then(origin);
+    /// Turns the index of the record at fault into its origin.
+    pub(crate) fn trace(mut self, origin: impl FnOnce(usize) -> Option<(u32, u32)>) -> Self {
+        self.0.origin = self.0.record.take().and_then(origin).or(self.0.origin);
         self
+    }
+
+    pub(crate) fn origin(&self) -> Option<(u32, u32)> {
+        self.0.origin
+    }
+
+    pub(crate) fn firm(mut self) -> Self {
+        self.0.firm = true;
+        self
+    }
+
+    pub(crate) fn can_be_set_aside(&self) -> bool {
+        self.kind() == ErrorKind::Input && !self.0.firm
     }
 }
 

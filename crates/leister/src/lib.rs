@@ -58,7 +58,10 @@ mod fault;
 mod hint;
 mod sync;
 
-pub use api::{BatchOperator, GroupedStream, MapState, OutsideState, Stream, Topology, aggregate};
+pub use api::{
+    BatchOperator, GroupedStream, OutsideState, StateTable, Stream, Topology, aggregate, keyed,
+    time,
+};
 #[doc(hidden)]
 pub use app::internal;
 pub use app::{App, Args, Server};

@@ -9,7 +9,8 @@ use leister_acceptance::wait_until;
 fn a_second_run_reads_only_what_is_new_and_says_so() {
     let sandbox = Sandbox::default();
     sandbox.write("in/a.txt", "to be or\nnot to be\n");
-    wordcount(&sandbox, "in out").expect(0, &["done: 2 records read, 4 written; txid 1"]);
+    wordcount(&sandbox, "in out")
+        .expect(0, &["done: 2 records read, 4 written, 0 late, 0 dead; txid 1"]);
     assert_eq!(sandbox.output("out"), "be,2\nnot,1\nor,1\nto,2\n");
 
     let state = sandbox.contents(".leister/wordcount");

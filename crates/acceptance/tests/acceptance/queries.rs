@@ -3,7 +3,7 @@
 use leister::aggregate::{Count, sum};
 use leister::outside::Semantics;
 use leister::testing::{CollectingSink, Fault, Faults, MemoryMap, Point, ScriptedSpout};
-use leister::{Error, Job, MapState, Stream, Topology};
+use leister::{Error, Job, StateTable, Stream, Topology};
 use leister_acceptance::http::Client;
 use leister_acceptance::sandbox::Sandbox;
 use leister_acceptance::{PATIENCE, sorted, wait_until};
@@ -19,7 +19,7 @@ struct WordCount {
     sandbox: Sandbox,
     topology: Topology,
     sentences: ScriptedSpout<&'static str>,
-    counts: MapState<String, u64>,
+    counts: StateTable<String, u64>,
 }
 
 impl WordCount {

@@ -1,8 +1,8 @@
 //! The steps that take a stream's batches whole: aggregates, batch operators and committers.
 
-use super::MapState;
 use super::aggregate::{Aggregation, Aggregator, PersistentAggregation};
 use super::stream::{Stream, label};
+use super::{StateSpec, StateTable};
 use crate::codec::{Data, Record};
 use crate::error::Result;
 use crate::io::outside::{OutsideMap, Semantics};
@@ -70,13 +70,13 @@ impl<T: Record> Stream<T> {
         aggregator.whole(self, &label("aggregate"))
     }
 
-    /// Aggregates all batches into one value: the state `name`, under the key `()`.
+    /// Aggregates all batches into one value: a local state, under the key `()`.
     pub fn persistent_aggregate<Kind, A: PersistentAggregation<T, Kind>>(
         &self,
-        name: &str,
+        state: impl Into<StateSpec<A::Value>>,
         aggregator: A,
-    ) -> MapState<(), A::Value> {
-        aggregator.persist_whole(self, name, None)
+    ) -> StateTable<(), A::Value> {
+        aggregator.persist_whole(self, state.into(), None)
     }
 
     /// As [`persistent_aggregate`](Self::persistent_aggregate), into an outside database.
@@ -85,8 +85,8 @@ impl<T: Record> Stream<T> {
         name: &str,
         map: OutsideMap,
         aggregator: A,
-    ) -> MapState<(), A::Value> {
-        aggregator.persist_whole(self, name, Some(map))
+    ) -> StateTable<(), A::Value> {
+        aggregator.persist_whole(self, name.into(), Some(map))
     }
 
     /// Runs the operator that `make` gives on each partition of each batch. Batches are processed

@@ -3,7 +3,7 @@
 use super::aggregate::{Aggregation, Combiner, PersistentAggregation};
 use super::repartition::Next;
 use super::stream::label;
-use super::{MapState, Stream};
+use super::{StateSpec, StateTable, Stream};
 use crate::codec::{Data, Key, Record};
 use crate::io::outside::OutsideMap;
 use crate::operators::combine::CombineByKey;
@@ -36,13 +36,13 @@ impl<K: Key, T: Record> GroupedStream<K, T> {
         aggregator.groups(self, &label("aggregate"))
     }
 
-    /// Aggregates each group over all batches, into the local state `name`.
+    /// Aggregates each group over all batches, into a local state.
     pub fn persistent_aggregate<Kind, A: PersistentAggregation<T, Kind>>(
         &self,
-        name: &str,
+        state: impl Into<StateSpec<A::Value>>,
         aggregator: A,
-    ) -> MapState<K, A::Value> {
-        aggregator.persist_groups(self, name, None)
+    ) -> StateTable<K, A::Value> {
+        aggregator.persist_groups(self, state.into(), None)
     }
 
     /// As [`persistent_aggregate`](Self::persistent_aggregate), into an outside database.
@@ -51,8 +51,8 @@ impl<K: Key, T: Record> GroupedStream<K, T> {
         name: &str,
         map: OutsideMap,
         aggregator: A,
-    ) -> MapState<K, A::Value> {
-        aggregator.persist_groups(self, name, Some(map))
+    ) -> StateTable<K, A::Value> {
+        aggregator.persist_groups(self, name.into(), Some(map))
     }
 
     /// Each record with its key, still where it was.
@@ -78,5 +78,11 @@ impl<K: Key, V: Data> Stream<(K, V)> {
     /// Sends the pairs of this stream and `others` to the partition that owns their key.
     pub(super) fn to_owners(&self, name: &str, others: &[&Self]) -> Self {
         self.exchange(name, others, Next::Of(Width::ALL), by_key)
+    }
+}
+
+impl<K, T> Clone for GroupedStream<K, T> {
+    fn clone(&self) -> Self {
+        Self { stream: self.stream.clone(), key_of: self.key_of.clone() }
     }
 }

@@ -1,7 +1,7 @@
 //! Reading state from a stream, and queries that callers make of a running job.
 
 use super::stream::label;
-use super::{MapState, OutsideState, Stream, Topology};
+use super::{OutsideState, StateTable, Stream, Topology};
 use crate::codec::{Data, Key, Record};
 use crate::error::Result;
 use crate::io::outside::{Role, StampedMap, State, StateFactory};
@@ -31,7 +31,7 @@ impl<T: Data> Stream<T> {
     #[track_caller]
     pub fn state_query<K: Key, V: Data>(
         &self,
-        state: &MapState<K, V>,
+        state: &StateTable<K, V>,
         key: impl Fn(&T) -> K + Send + Sync + 'static,
     ) -> Stream<(T, Option<V>)> {
         if let Some(factory) = &state.outside {
@@ -41,22 +41,27 @@ impl<T: Data> Stream<T> {
             return self.retrieve(&state.name, Role::Reader, factory, Arc::new(get));
         }
         let (step, name, key) = (label("state_query"), state.name.clone(), Arc::new(key));
+        let codec = state.codec.clone();
         self.after_previous_commit(&step).step(&step, move |setup| {
             Ok(LocalGet::<T, K, V> {
                 state: setup.shared.state_id(&name)?,
                 key: key.clone(),
-                value: PhantomData,
+                codec: codec.clone(),
             })
         })
     }
 
     /// Pairs each record with every row of a local state, in key order.
     #[track_caller]
-    pub fn state_scan<K: Key, V: Data>(&self, state: &MapState<K, V>) -> Stream<(T, (K, V))> {
+    pub fn state_scan<K: Key, V: Data>(&self, state: &StateTable<K, V>) -> Stream<(T, (K, V))> {
         state.expect_local("scanned");
-        let (step, name) = (label("state_scan"), state.name.clone());
+        let (step, name, codec) = (label("state_scan"), state.name.clone(), state.codec.clone());
         self.after_previous_commit(&step).step(&step, move |setup| {
-            Ok(LocalScan::<T, K, V> { state: setup.shared.state_id(&name)?, types: PhantomData })
+            Ok(LocalScan::<T, K, V> {
+                state: setup.shared.state_id(&name)?,
+                codec: codec.clone(),
+                types: PhantomData,
+            })
         })
     }
 

@@ -4,9 +4,9 @@ use super::stream::{Stream, label};
 use crate::codec::{Data, Key, key};
 use crate::error::{Error, Result};
 use crate::operators::send::{Choice, Sender};
-use crate::plan::Kind;
+use crate::plan::{Kind, NodeId};
 use crate::runtime::dataflow::Width;
-use crate::runtime::parcel;
+use crate::runtime::parcel::{self, Decode};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -18,6 +18,43 @@ pub(super) enum Next {
     Same,
     /// As `Same`, and it waits for the previous commit.
     Gated,
+}
+
+/// A step that ends its stage, and how its records are read from bytes.
+pub(super) struct Sending {
+    pub node: NodeId,
+    decode: Decode,
+}
+
+impl<T> Stream<T> {
+    /// Ends `stream`'s stage with a step that sends its records along a route, unless it is of
+    /// another topology than this one.
+    pub(super) fn sender_for<S: Data, R>(
+        &self,
+        stream: &Stream<S>,
+        name: &str,
+        route: Arc<impl Fn() -> R + Send + Sync + 'static>,
+    ) -> Option<Sending>
+    where
+        R: FnMut(&S, Choice) -> Result<Option<usize>> + 'static,
+    {
+        if !Rc::ptr_eq(&stream.graph, &self.graph) {
+            self.graph
+                .borrow_mut()
+                .refuse(format!("{name}: the streams belong to different topologies"));
+            return None;
+        }
+        let node = stream.step::<(), _>(name, move |setup| Ok(Sender::new(route(), setup))).node;
+        Some(Sending { node, decode: parcel::decode::<S> })
+    }
+
+    /// Starts a stage with what `sending` send.
+    pub(super) fn receive<U>(&self, name: &str, sending: Vec<Sending>, next: Next) -> Stream<U> {
+        let width = if let Next::Of(width) = next { Some(width) } else { None };
+        let (senders, decode) = sending.iter().map(|it| (it.node, it.decode)).unzip();
+        let kind = Kind::Exchange { senders, width, gated: matches!(next, Next::Gated), decode };
+        Stream::new(&self.graph, self.graph.borrow_mut().add(name, kind))
+    }
 }
 
 fn stay<T>() -> impl FnMut(&T, Choice) -> Result<Option<usize>> {
@@ -37,26 +74,9 @@ impl<T: Data> Stream<T> {
     where
         R: FnMut(&T, Choice) -> Result<Option<usize>> + 'static,
     {
-        let route = Arc::new(route);
-        let mut senders = Vec::new();
-        for stream in [self].iter().chain(others) {
-            let route = route.clone();
-            match Rc::ptr_eq(&stream.graph, &self.graph) {
-                true => senders.push(
-                    stream.step::<(), _>(name, move |setup| Ok(Sender::new(route(), setup))).node,
-                ),
-                false => self
-                    .graph
-                    .borrow_mut()
-                    .refuse(format!("{name}: the streams belong to different topologies")),
-            }
-        }
-        let width = if let Next::Of(width) = next { Some(width) } else { None };
-        let (gated, decode) = (matches!(next, Next::Gated), parcel::decode::<T>);
-        Self::new(
-            &self.graph,
-            self.graph.borrow_mut().add(name, Kind::Exchange { senders, width, gated, decode }),
-        )
+        let (route, streams) = (Arc::new(route), [self].into_iter().chain(others.iter().copied()));
+        let sending = streams.filter_map(|stream| self.sender_for(stream, name, route.clone()));
+        self.receive(name, sending.collect(), next)
     }
 
     /// The same records, in a stage that takes a batch only when the one before has committed.

@@ -1,16 +1,18 @@
 //! Handles to the states that a job keeps, and the steps that update them.
 
-use super::{Stream, Topology};
-use crate::codec::{Data, Key, Record, key, value};
+use super::process::Process;
+use super::{StateSpec, Stream, Topology};
+use crate::codec::serializer::Codec;
+use crate::codec::{Data, Key, Record, key};
 use crate::error::Result;
 use crate::io::Emitter;
 use crate::io::files::{Format, Output};
 use crate::io::outside::{
     OutsideMap, Role, Semantics, StampedMap, State, StateContext, StateFactory,
 };
+use crate::operators::keyed::states::RawChange;
 use crate::operators::output::{Export, Row};
 use crate::operators::outside::{PartitionPersist, Updater};
-use crate::operators::persist::{Apply, Persist};
 use crate::plan::{Effect, Graph, Kind};
 use crate::runtime::dataflow::Named;
 use std::cell::RefCell;
@@ -21,10 +23,13 @@ use std::sync::Arc;
 
 /// A value of type `V` for each key of type `K`, kept across batches and runs, in the job or in an
 /// outside database. An ungrouped aggregate has the one key `()`.
-pub struct MapState<K, V> {
+pub struct StateTable<K, V> {
     pub(super) name: String,
     pub(super) outside: Option<StateFactory<StampedMap<K, V>>>,
-    new_values: Stream<(K, V)>,
+    pub(super) codec: Codec<V>,
+    /// Of a local state its rows' raw changes, and of an outside one its new values.
+    updates: Stream<()>,
+    keys: PhantomData<fn() -> K>,
 }
 
 /// An outside [`State`] of type `S` that the job can query. Its updater, if any, emits `U`.
@@ -36,52 +41,67 @@ pub struct OutsideState<S, U = ()> {
     new_values: Option<Stream<U>>,
 }
 
-impl<K: Key, V: Data> MapState<K, V> {
+impl<K: Key, V: Data> StateTable<K, V> {
+    pub(super) fn local(name: String, codec: Codec<V>, step: Stream<()>, outlet: usize) -> Self {
+        Self { name, outside: None, codec, updates: step.outlet(outlet), keys: PhantomData }
+    }
+
     /// Sends each update to its key's partition, and applies it there.
     pub(super) fn persist<U: Data>(
         updates: &Stream<(K, U)>,
-        name: &str,
+        spec: StateSpec<V>,
         outside: Option<OutsideMap>,
         apply: impl Fn(&mut Option<V>, U) -> Result<()> + Send + Sync + 'static,
     ) -> Self {
-        let step = format!("state {name:?}");
-        let updates = updates.to_owners(&step, &[]);
+        let (name, label) = (spec.name.clone(), format!("state {:?}", spec.name));
         if let Some(map) = outside {
-            let state = updates.partition_persist(name, map.factory(), move |map, updates, out| {
-                let values = map.multi_update(updates, &apply)?.into_iter();
-                out.emit_all(values.filter_map(|(key, value)| Some((key, value?))));
-                Ok(())
-            });
-            return Self {
-                new_values: state.new_values_stream(),
-                name: state.name,
-                outside: Some(state.factory),
-            };
+            let updates = updates.to_owners(&label, &[]);
+            let state =
+                updates.partition_persist(&name, map.factory(), move |map, updates, out| {
+                    let values = map.multi_update(updates, &apply)?.into_iter();
+                    out.emit_all(values.filter_map(|(key, value)| Some((key, value?))));
+                    Ok(())
+                });
+            let (updates, outside) = (state.new_values_stream().cast(), Some(state.factory));
+            return Self { name, outside, codec: spec.codec, updates, keys: PhantomData };
         }
-        let name = updates.add_effect(name, None, true);
-        let fits = |key: &[u8], value: &[u8]| {
-            key::read_row::<K>(key).and(value::decode::<V>(value)).map(drop)
-        };
-        updates
-            .graph
-            .borrow_mut()
-            .parts
-            .states
-            .push(Named { name: name.clone(), part: Arc::new(fits) });
-        let (state, apply) = (name.clone(), Arc::new(apply) as Arc<Apply<U, V>>);
-        let new_values =
-            updates.step(&step, move |setup| Persist::<K, U, V>::new(&state, apply.clone(), setup));
-        Self { name, outside: None, new_values }
+        updates.graph.borrow_mut().reserve(&name);
+        let mut step = Process::<K, U, ()>::new(&name, label, std::slice::from_ref(updates));
+        step.design.reads_time = false;
+        let values = step.value_state(spec);
+        step.on_record(move |update, context| {
+            values.update(context, |value| apply(value, update))?
+        })
+        .table(values)
     }
 
     /// Each key of a batch with its value after that batch.
     pub fn new_values_stream(&self) -> Stream<(K, V)> {
-        self.new_values.clone()
+        if self.outside.is_some() {
+            return self.updates.cast();
+        }
+        let live = self.changes().filter(|(_, value)| value.is_some());
+        live.map(|(key, value)| (key, value.expect("only values are left")))
+    }
+
+    /// As [`new_values_stream`](Self::new_values_stream), and with `None` each key that a batch
+    /// deleted or that expired. This is the form in which joins take a table.
+    pub fn changes(&self) -> Stream<(K, Option<V>)> {
+        let label = format!("the changes of {:?}", self.name);
+        match self.outside {
+            Some(_) => {
+                self.updates.cast::<(K, V)>().map_as(&label, |(key, value)| Ok((key, Some(value))))
+            }
+            None => self
+                .updates
+                .cast::<RawChange<V>>()
+                .map_as(&label, |(row, value)| Ok((key::read_row(&row)?, value))),
+        }
     }
 
     /// Spreads the state's keys over at most `partitions` partitions. It may change between runs.
     pub fn parallelism_hint(self, partitions: usize) -> Self {
-        Self { new_values: self.new_values.parallelism_hint(partitions), ..self }
+        Self { updates: self.updates.parallelism_hint(partitions), ..self }
     }
 
     /// Keeps a local state's current rows, in key order, in the file `NAME.csv` or `NAME.jsonl` of
@@ -89,8 +109,13 @@ impl<K: Key, V: Data> MapState<K, V> {
     /// of the time allows.
     pub fn export<F: Format<Row<K, V>>>(&self, name: &str, output: Output<F>) {
         self.expect_local("exported");
-        let graph = &mut *self.new_values.graph.borrow_mut();
-        let export = Export::<K, V, F> { state: self.name.clone(), output, rows: PhantomData };
+        let graph = &mut *self.updates.graph.borrow_mut();
+        let export = Export::<K, V, F> {
+            state: self.name.clone(),
+            output,
+            codec: self.codec.clone(),
+            keys: PhantomData,
+        };
         let export = Named { name: graph.reserve(name), part: Arc::new(export) as _ };
         graph.parts.exports.push(export);
     }
@@ -101,7 +126,7 @@ impl<K: Key, V: Data> MapState<K, V> {
                 "the state {:?} is in an outside database, so it cannot be {verb}; read it there",
                 self.name
             );
-            self.new_values.graph.borrow_mut().refuse(mistake);
+            self.updates.graph.borrow_mut().refuse(mistake);
         }
     }
 }
@@ -125,9 +150,14 @@ impl<T> Stream<T> {
         semantics: Option<Semantics>,
         conditional: bool,
     ) -> String {
-        let graph = &mut *self.graph.borrow_mut();
-        graph.add_effect(Effect { node: self.node, name: name.to_owned(), semantics, conditional });
-        graph.reserve(name)
+        self.note_effect(name, semantics, conditional);
+        self.graph.borrow_mut().reserve(name)
+    }
+
+    /// As `add_effect`, under a name that is taken already.
+    pub(super) fn note_effect(&self, name: &str, semantics: Option<Semantics>, conditional: bool) {
+        let effect = Effect { node: self.node, name: name.to_owned(), semantics, conditional };
+        self.graph.borrow_mut().add_effect(effect);
     }
 }
 
@@ -176,19 +206,21 @@ impl Topology {
     }
 }
 
-impl<K, V> Clone for MapState<K, V> {
+impl<K, V> Clone for StateTable<K, V> {
     fn clone(&self) -> Self {
         Self {
             name: self.name.clone(),
             outside: self.outside.clone(),
-            new_values: self.new_values.clone(),
+            codec: self.codec.clone(),
+            updates: self.updates.clone(),
+            keys: PhantomData,
         }
     }
 }
 
-impl<K, V> fmt::Debug for MapState<K, V> {
+impl<K, V> fmt::Debug for StateTable<K, V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("MapState").field(&self.name).finish()
+        f.debug_tuple("StateTable").field(&self.name).finish()
     }
 }
 

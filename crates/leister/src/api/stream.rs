@@ -22,17 +22,19 @@ use std::sync::Arc;
 ///
 /// Any number of steps can read one stream. A step's function runs on every worker, and again for
 /// a replayed batch, so it should have no effects of its own. It can fail its batch with
-/// [`Error::retry`](crate::Error::retry) in the `try_` form of the step; any other error, or a
-/// panic, stops the job.
+/// [`Error::retry`](crate::Error::retry) in the `try_` form of the step, and refuse a bad record
+/// with [`Error::input`](crate::Error::input). Any other error, or a panic, stops the job.
 pub struct Stream<T> {
     pub(super) graph: Rc<RefCell<Graph>>,
     pub(super) node: NodeId,
+    /// Which output of the node it is. The main one is 0.
+    outlet: usize,
     records: PhantomData<fn() -> T>,
 }
 
 impl<T> Clone for Stream<T> {
     fn clone(&self) -> Self {
-        Self::new(&self.graph, self.node)
+        self.cast()
     }
 }
 
@@ -51,7 +53,16 @@ pub(super) fn label(what: &str) -> String {
 
 impl<T> Stream<T> {
     pub(super) fn new(graph: &Rc<RefCell<Graph>>, node: NodeId) -> Self {
-        Self { graph: graph.clone(), node, records: PhantomData }
+        Self { graph: graph.clone(), node, outlet: 0, records: PhantomData }
+    }
+
+    /// Another output of the same step, which must emit chunks of `U` there.
+    pub(super) fn outlet<U>(&self, outlet: usize) -> Stream<U> {
+        Stream { outlet, ..Stream::new(&self.graph, self.node) }
+    }
+
+    pub(super) fn cast<U>(&self) -> Stream<U> {
+        self.outlet(self.outlet)
     }
 
     /// Adds a step, of which each worker makes an operator that must emit chunks of `U`.
@@ -63,7 +74,9 @@ impl<T> Stream<T> {
         let make = Arc::new(move |setup: &Setup| Ok(Box::new(make(setup)?) as Box<dyn Operator>));
         Stream::new(
             &self.graph,
-            self.graph.borrow_mut().add(name, Kind::Step { input: self.node, make }),
+            self.graph
+                .borrow_mut()
+                .add(name, Kind::Step { input: self.node, outlet: self.outlet, make }),
         )
     }
 }
@@ -109,8 +122,16 @@ impl<T: Record> Stream<T> {
         &self,
         function: impl Fn(T) -> Result<U> + Send + Sync + 'static,
     ) -> Stream<U> {
+        self.map_as(&label("map"), function)
+    }
+
+    pub(super) fn map_as<U: Record>(
+        &self,
+        name: &str,
+        function: impl Fn(T) -> Result<U> + Send + Sync + 'static,
+    ) -> Stream<U> {
         let function = Arc::new(function);
-        self.step(&label("map"), move |_| Ok(Map::new(function.clone())))
+        self.step(name, move |_| Ok(Map::new(function.clone())))
     }
 
     /// Keeps the records for which `keep` is true.

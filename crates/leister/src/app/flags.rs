@@ -23,10 +23,12 @@ pub(super) fn add_to(command: Command) -> Command {
     let option = |name: &'static str, value: &'static str, help| {
         Arg::new(name).long(name).value_name(value).help(help)
     };
-    let backend = PossibleValuesParser::new(["disk", "memory"]).map(|name| match name.as_str() {
-        "memory" => Backend::Memory,
-        _ => Backend::Disk,
-    });
+    let backend =
+        PossibleValuesParser::new(["disk", "memory", "rocksdb"]).map(|name| match name.as_str() {
+            "memory" => Backend::Memory,
+            "rocksdb" => Backend::RocksDb,
+            _ => Backend::Disk,
+        });
     command.next_help_heading("Run options").args([
         option(
             "state",
@@ -37,6 +39,7 @@ pub(super) fn add_to(command: Command) -> Command {
         option("workers", "N", "Threads; may differ from run to run [default: the cores]")
             .value_parser(value_parser!(usize)),
         flag("follow", "Keep running: tail files and pick up new ones"),
+        flag("keep-open", "At the end of the input, leave windows open for the next run"),
         option("batch-size", "N", "At most N records per partition in a batch [default: adaptive]")
             .value_parser(value_parser!(u64)),
         option("max-pending", "N", "Batches in flight [default: 3]")
@@ -63,6 +66,8 @@ pub(super) fn add_to(command: Command) -> Command {
         .value_parser(size),
         option("backend", "KIND", "Where working state is kept; all are durable [default: disk]")
             .value_parser(backend),
+        option("dead-letters", "DIR", "Set bad and late records aside there, and go on")
+            .value_parser(value_parser!(PathBuf)),
         option("http", "ADDR", "Serve queries and state; a bare port means loopback"),
         option("drop-state", "NAME", "Agree to lose state that the job no longer uses")
             .action(ArgAction::Append),
@@ -91,6 +96,8 @@ pub(super) fn read(matches: &ArgMatches, mut options: Options) -> Options {
     set::<Backend, _>(matches, "backend", &mut options.backend);
     options.dropped.extend(matches.get_many::<String>("drop-state").into_iter().flatten().cloned());
     options.follow |= matches.get_flag("follow");
+    set::<PathBuf, _>(matches, "dead-letters", &mut options.dead_letters);
+    options.keep_open |= matches.get_flag("keep-open");
     options.fresh |= matches.get_flag("fresh");
     options
 }

@@ -104,9 +104,11 @@ impl Reporter {
             (false, false) => "done",
         };
         let mut line = format!(
-            "{ending}: {} records read, {} written; txid {txid}; {:.2} s, {} records/s",
+            "{ending}: {} records read, {} written, {} late, {} dead; txid {txid}; {:.2} s, {} records/s",
             HumanCount(summary.records_read),
             HumanCount(summary.records_written),
+            HumanCount(summary.records_late),
+            HumanCount(summary.records_dead),
             summary.elapsed.as_secs_f64(),
             rate(summary)
         );
@@ -116,6 +118,13 @@ impl Reporter {
             }
         }
         self.say(line);
+        if summary.records_late > 0 {
+            self.say(format!(
+                "late records came up to {} behind the watermark, and are in no result; a longer \
+                 watermark delay or --keep-open takes them in, and --dead-letters DIR keeps them",
+                humantime::format_duration(summary.max_lateness)
+            ));
+        }
     }
 
     pub fn failed(&self, error: &Error) {

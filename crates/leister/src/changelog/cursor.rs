@@ -9,10 +9,41 @@ pub(crate) struct Row<'a> {
     pub value: Option<&'a [u8]>,
 }
 
+impl Row<'_> {
+    /// About what it takes in a snapshot.
+    #[inline]
+    pub fn stored_bytes(&self) -> usize {
+        self.value.map_or(0, |value| self.key.len() + value.len() + 2)
+    }
+}
+
 pub(crate) trait Cursor: Send {
     /// The row under the cursor, or `None` past the last.
     fn row(&self) -> Option<Row<'_>>;
     fn advance(&mut self) -> Result<()>;
+
+    /// Moves on to a live row, unless it is at one.
+    fn skip_deletions(&mut self) -> Result<()> {
+        while self.row().is_some_and(|row| row.value.is_none()) {
+            self.advance()?;
+        }
+        Ok(())
+    }
+}
+
+/// What `decode` makes of the key and the value of each live row.
+pub(crate) fn decoded<T>(
+    mut rows: Box<dyn Cursor>,
+    decode: impl Fn(&[u8], &[u8]) -> Result<T>,
+) -> impl Iterator<Item = Result<T>> {
+    std::iter::from_fn(move || {
+        if let Err(error) = rows.skip_deletions() {
+            return Some(Err(error));
+        }
+        let Row { key, value } = rows.row()?;
+        let row = decode(key, value?);
+        Some(rows.advance().and(row))
+    })
 }
 
 /// A key's first eight bytes as a number. Keys whose prefixes differ sort as those do.

@@ -1,6 +1,8 @@
 //! The entries of the changelog, and the ledger that they add up to: all that a job must remember
 //! apart from the rows of its states.
 
+use super::shape::Shape;
+use super::times::{Agenda, Pace, PartitionTime, PartitionTimes};
 use crate::codec::value::Blob;
 use crate::error::Error;
 use serde::{Deserialize, Serialize};
@@ -34,6 +36,8 @@ pub(crate) enum Entry {
     Sinks(BTreeMap<String, Blob>),
     /// A snapshot is complete and replaces the segments before it.
     Snapshot(SnapshotInfo),
+    /// A snapshot whose rows were rewritten for a changed job, with that job's catalog.
+    Migration(SnapshotInfo, Catalog),
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -47,6 +51,10 @@ pub(crate) struct CommitRecord {
     pub moves: BTreeMap<String, Moves>,
     /// The sinks' positions that changed.
     pub sinks: BTreeMap<String, Blob>,
+    /// By spout, the partitions whose time changed. `None` forgets one.
+    pub times: BTreeMap<String, BTreeMap<String, Option<PartitionTime>>>,
+    /// For every keyed step that has to do with time.
+    pub agendas: BTreeMap<String, Agenda>,
     pub runs: Vec<RunInfo>,
     /// By how many bytes the live rows grew, which tells when a snapshot pays.
     pub growth: i64,
@@ -64,6 +72,10 @@ pub(crate) struct Intent {
     pub clock_ms: u64,
     /// The input of each transactional spout.
     pub inputs: BTreeMap<String, StoredInput>,
+    /// How many timers each key group of a step may fire.
+    pub quota: u32,
+    /// At the end of the input: a keyed step, and the watermark that closes all it has open.
+    pub flush: Option<(String, i64)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -71,6 +83,7 @@ pub(crate) struct StoredInput {
     pub splits: Blob,
     pub moves: Moves,
     pub gaps: Vec<String>,
+    pub pace: Pace,
 }
 
 /// The named things of a job.
@@ -79,8 +92,10 @@ pub(crate) struct Catalog {
     pub items: BTreeMap<String, Item>,
     /// Ids are never reused, so the rows of a dropped state cannot come back.
     pub last_state_id: StateId,
-    /// How many states have been dropped. A store made before the last drop is rebuilt.
+    /// How many states have been dropped or migrated. A store made before the last is rebuilt.
     pub drops: u32,
+    /// Stands for the program whose types every row is known to fit.
+    pub checked_by: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -88,21 +103,28 @@ pub(crate) enum Item {
     Spout { location: String },
     Sink { location: String },
     Export { location: String },
-    State { id: StateId },
+    State { id: StateId, shape: Shape },
     OutsideState { first_txid: u64 },
 }
 
 impl Catalog {
     pub fn state_id(&self, name: &str) -> crate::Result<StateId> {
-        self.states().find(|(state, _)| *state == name).map(|(_, id)| id).ok_or_else(|| {
-            let names: Vec<_> = self.states().map(|(name, _)| name).collect();
-            Error::usage(format!("the job has no local state {name:?}; it has {names:?}"))
-        })
+        self.state(name).map(|(id, _)| id)
+    }
+
+    pub fn state(&self, name: &str) -> crate::Result<(StateId, &Shape)> {
+        match self.items.get(name) {
+            Some(Item::State { id, shape }) => Ok((*id, shape)),
+            _ => {
+                let names: Vec<_> = self.states().map(|(name, _)| name).collect();
+                Err(Error::usage(format!("the job has no local state {name:?}; it has {names:?}")))
+            }
+        }
     }
 
     pub fn states(&self) -> impl Iterator<Item = (&str, StateId)> {
         self.items.iter().filter_map(|(name, item)| match item {
-            Item::State { id } => Some((name.as_str(), *id)),
+            Item::State { id, .. } => Some((name.as_str(), *id)),
             _ => None,
         })
     }
@@ -127,6 +149,8 @@ pub(crate) struct Ledger {
     pub catalog: Catalog,
     pub positions: BTreeMap<String, Positions>,
     pub sinks: BTreeMap<String, Blob>,
+    pub times: BTreeMap<String, PartitionTimes>,
+    pub agendas: BTreeMap<String, Agenda>,
     pub intents: BTreeMap<u64, Intent>,
     /// Whether an attempt at the next transaction may have written outside.
     pub bound: bool,
@@ -137,11 +161,11 @@ pub(crate) struct Ledger {
     pub snapshot: Option<SnapshotInfo>,
 }
 
-pub(crate) fn apply_moves(positions: &mut Positions, moves: &Moves) {
-    for (partition, position) in moves {
-        match position {
-            Some(position) => positions.insert(partition.clone(), position.clone()),
-            None => positions.remove(partition),
+fn apply_moves<T>(all: &mut BTreeMap<String, T>, moves: BTreeMap<String, Option<T>>) {
+    for (partition, moved) in moves {
+        match moved {
+            Some(moved) => all.insert(partition, moved),
+            None => all.remove(&partition),
         };
     }
 }
@@ -153,6 +177,7 @@ impl Ledger {
             Entry::Opening(ledger) => *self = *ledger,
             Entry::Catalog(catalog) => {
                 self.positions.retain(|name, _| catalog.items.contains_key(name));
+                self.times.retain(|name, _| catalog.items.contains_key(name));
                 self.sinks.retain(|name, _| catalog.items.contains_key(name));
                 self.touched.retain(|name, _| catalog.items.contains_key(name));
                 for intent in self.intents.values_mut() {
@@ -174,7 +199,9 @@ impl Ledger {
             }
             Entry::Release => {
                 let first = self.txid + 1 + u64::from(self.pinned);
-                self.intents.range_mut(first..).for_each(|(_, intent)| intent.inputs.clear());
+                for (_, intent) in self.intents.range_mut(first..) {
+                    (intent.inputs, intent.flush) = Default::default();
+                }
             }
             Entry::Touch { txid, state, keys } => {
                 self.expect_next(txid)?;
@@ -188,8 +215,12 @@ impl Ledger {
                 (self.txid, self.epoch, self.clock_ms) =
                     (record.txid, record.epoch, record.clock_ms);
                 for (spout, moves) in record.moves {
-                    apply_moves(self.positions.entry(spout).or_default(), &moves);
+                    apply_moves(self.positions.entry(spout).or_default(), moves);
                 }
+                for (spout, moves) in record.times {
+                    apply_moves(self.times.entry(spout).or_default(), moves);
+                }
+                self.agendas = record.agendas;
                 self.sinks.extend(record.sinks);
                 (self.growth, self.backlog) = (self.growth + record.growth, record.backlog);
                 self.intents.remove(&record.txid);
@@ -198,6 +229,10 @@ impl Ledger {
             }
             Entry::Sinks(sinks) => self.sinks.extend(sinks),
             Entry::Snapshot(snapshot) => self.snapshot = Some(snapshot),
+            Entry::Migration(snapshot, catalog) => {
+                self.snapshot = Some(snapshot);
+                self.apply(Entry::Catalog(catalog))?;
+            }
         }
         Ok(())
     }

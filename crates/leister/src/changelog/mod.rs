@@ -9,9 +9,11 @@ mod folder;
 pub(crate) mod ledger;
 mod recover;
 pub(crate) mod run;
+pub(crate) mod shape;
 mod snapshot;
 #[cfg(test)]
 mod tests;
+pub(crate) mod times;
 
 pub(crate) use recover::Recovered;
 pub(crate) use snapshot::PendingSnapshot;
@@ -123,8 +125,9 @@ impl Changelog {
         Ok(PendingSnapshot { folder: self.folder.clone(), id: self.manifest.id, info })
     }
 
-    pub fn finish_snapshot(&mut self, info: SnapshotInfo) -> Result<()> {
-        self.append(Entry::Snapshot(info), &[])?;
+    /// Takes the entry that announces a snapshot.
+    pub fn finish_snapshot(&mut self, entry: Entry) -> Result<()> {
+        self.append(entry, &[])?;
         self.remove_unneeded()
     }
 

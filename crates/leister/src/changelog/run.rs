@@ -84,6 +84,11 @@ impl Run {
         self.bytes.extend_from_slice(row.value.unwrap_or_default());
     }
 
+    /// Whether it has the size at which a long series of rows is cut.
+    pub fn is_full(&self) -> bool {
+        self.bytes.len() >= 1 << 20
+    }
+
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
     }
@@ -174,41 +179,48 @@ impl Cursor for RunCursor {
 
 /// Reads `rows` a block at a time. When hundreds of merges are merged, each then does its work in
 /// one go, with its data in the processor's cache. Deletions are left out.
-pub(crate) fn read_ahead(rows: Box<dyn Cursor>) -> Result<Box<dyn Cursor>> {
-    let mut cursor = ReadAhead { rows, block: Run::default(), span: None };
-    cursor.refill()?;
+pub(crate) fn read_ahead(mut rows: Box<dyn Cursor>) -> Result<Box<dyn Cursor>> {
+    // Blocks start at one row and double, so that a short read stays short.
+    let mut bytes = 1;
+    blocks(move |block: &mut Run| {
+        while let Some(row) = rows.row().filter(|_| block.bytes.len() < bytes) {
+            if row.value.is_some() {
+                block.push(row);
+            }
+            rows.advance()?;
+        }
+        bytes = READ_AHEAD_BYTES.min(2 * block.bytes.len());
+        Ok(())
+    })
+}
+
+/// The rows that `fill` puts into one empty block after another, until it adds none.
+pub(crate) fn blocks(
+    fill: impl FnMut(&mut Run) -> Result<()> + Send + 'static,
+) -> Result<Box<dyn Cursor>> {
+    let mut cursor = Blocks { fill, block: Run::default(), span: None };
+    cursor.advance()?;
     Ok(Box::new(cursor))
 }
 
-struct ReadAhead {
-    rows: Box<dyn Cursor>,
+struct Blocks<F> {
+    fill: F,
     block: Run,
     span: Option<Span>,
 }
 
-impl ReadAhead {
-    /// Blocks start at one row and double, so that a short read stays short.
-    fn refill(&mut self) -> Result<()> {
-        let bytes = (2 * self.block.bytes.len()).clamp(1, READ_AHEAD_BYTES);
-        self.block.bytes.clear();
-        while let Some(row) = self.rows.row().filter(|_| self.block.bytes.len() < bytes) {
-            if row.value.is_some() {
-                self.block.push(row);
-            }
-            self.rows.advance()?;
-        }
-        self.span = self.block.span_at(0);
-        Ok(())
-    }
-}
-
-impl Cursor for ReadAhead {
+impl<F: FnMut(&mut Run) -> Result<()> + Send> Cursor for Blocks<F> {
     fn row(&self) -> Option<Row<'_>> {
         self.span.as_ref().map(|span| self.block.row(span))
     }
 
     fn advance(&mut self) -> Result<()> {
         self.span = self.span.take().and_then(|span| self.block.span_at(span.end));
-        if self.span.is_none() { self.refill() } else { Ok(()) }
+        if self.span.is_none() {
+            self.block.bytes.clear();
+            (self.fill)(&mut self.block)?;
+            self.span = self.block.span_at(0);
+        }
+        Ok(())
     }
 }

@@ -7,8 +7,6 @@ use super::ledger::{SnapshotInfo, StateId};
 use super::run::Run;
 use crate::error::Result;
 
-const RUN_BYTES: usize = 1 << 20;
-
 /// A snapshot that has its place in the changelog and is yet to be written.
 pub(crate) struct PendingSnapshot {
     pub(super) folder: Folder,
@@ -24,7 +22,7 @@ impl PendingSnapshot {
             for (state, mut rows) in states {
                 while rows.row().is_some() {
                     let mut run = Run::default();
-                    while let Some(row) = rows.row().filter(|_| run.bytes().len() < RUN_BYTES) {
+                    while let Some(row) = rows.row().filter(|_| !run.is_full()) {
                         run.push(row);
                         rows.advance()?;
                     }

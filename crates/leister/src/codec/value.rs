@@ -2,8 +2,7 @@
 //! struct can gain or lose a field.
 
 use crate::error::{Error, Result};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 /// An encoded value inside another stored structure.
 pub(crate) type Blob = serde_bytes::ByteBuf;
@@ -20,8 +19,9 @@ pub(crate) fn encode<T: Serialize + ?Sized>(value: &T) -> Result<Blob> {
     Ok(bytes.into())
 }
 
+/// Reads one value from the front of `bytes`.
 #[inline]
-pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+pub(crate) fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
     rmp_serde::from_slice(bytes).map_err(|error| {
         Error::usage(format!("a stored value does not fit the job's type: {error}"))
     })

@@ -6,7 +6,25 @@ use std::mem::ManuallyDrop;
 /// Records travel between steps this many at a time, so that they stay in the processor's cache.
 pub(crate) const CHUNK_RECORDS: usize = 1024;
 
-type Deliver<'a, T> = dyn FnMut(&mut Vec<T>) -> Result<()> + 'a;
+type Deliver<'a, T> = dyn FnMut(&mut Vec<T>, Trail) -> Result<()> + 'a;
+
+/// Where a chunk lies among all that an emitter was given.
+#[derive(Clone, Copy)]
+pub(crate) struct Trail<'a> {
+    before: usize,
+    marks: &'a [usize],
+}
+
+impl Trail<'_> {
+    /// For each of the chunk's records: its number, and how many marks were made before it.
+    pub fn walk(self, records: usize) -> impl Iterator<Item = (usize, usize)> {
+        let mut marks = self.marks.partition_point(|&mark| mark < self.before);
+        (self.before..self.before + records).map(move |number| {
+            marks += self.marks[marks..].iter().take_while(|&&mark| mark <= number).count();
+            (number, marks)
+        })
+    }
+}
 
 /// Takes any number of records and passes them on.
 ///
@@ -17,25 +35,52 @@ pub struct Emitter<'a, T> {
     /// Records that the next steps only looked at.
     spent: Vec<T>,
     delivered: usize,
+    /// How many records had been emitted at each mark. A step marks the start of each input, and a
+    /// spout each record that it passes over.
+    marks: Vec<usize>,
+    /// Whether records stay here until the next mark, so that they can be taken back.
+    holding: bool,
+    /// In a spout: the records that it refused, by number, and whether it may go on after one.
+    rejects: Option<(Vec<(usize, Error)>, bool)>,
     failure: Option<Error>,
     deliver: &'a mut Deliver<'a, T>,
 }
 
 impl<'a, T> Emitter<'a, T> {
-    /// Runs `work`, and delivers what it emits. An error from `deliver` that names a record comes
-    /// back naming its place among all that were emitted.
+    /// Runs `work`, and delivers what it emits. The outer error is that of `deliver`.
     pub(crate) fn run<R>(
         buffer: &mut Vec<T>,
         deliver: &'a mut Deliver<'a, T>,
         work: impl FnOnce(&mut Self) -> Result<R>,
     ) -> Result<Result<R>> {
         let chunk = std::mem::take(buffer);
-        let mut this = Self { chunk, spent: Vec::new(), delivered: 0, failure: None, deliver };
+        let mut this = Self {
+            chunk,
+            spent: Vec::new(),
+            delivered: 0,
+            marks: Vec::new(),
+            holding: false,
+            rejects: None,
+            failure: None,
+            deliver,
+        };
         let own = work(&mut this);
         // Even after an error, so that an earlier record that is bad further on is the one named.
         this.flush();
         *buffer = this.chunk;
         this.failure.map_or(Ok(own), Err)
+    }
+
+    /// Runs `work`, and appends what it emits to `outputs`.
+    pub(crate) fn collect<R>(
+        outputs: &mut Vec<T>,
+        work: impl FnOnce(&mut Emitter<T>) -> Result<R>,
+    ) -> Result<R> {
+        let mut keep = |chunk: &mut Vec<T>, _: Trail| {
+            outputs.append(chunk);
+            Ok(())
+        };
+        Emitter::run(&mut Vec::new(), &mut keep, work)?
     }
 
     /// Runs `work`, and emits what `convert` makes of each record that it emits.
@@ -45,7 +90,7 @@ impl<'a, T> Emitter<'a, T> {
         convert: impl Fn(U) -> T,
         work: impl FnOnce(&mut Emitter<U>) -> Result<R>,
     ) -> Result<R> {
-        let mut deliver = |chunk: &mut Vec<U>| {
+        let mut deliver = |chunk: &mut Vec<U>, _: Trail| {
             self.emit_all(chunk.drain(..).map(&convert));
             Ok(())
         };
@@ -59,7 +104,7 @@ impl<'a, T> Emitter<'a, T> {
         // doubled the cost of emitting a word.
         let record = ManuallyDrop::new(record);
         // A vector of empty records is never full.
-        if size_of::<T>() == 0 && self.chunk.len() >= CHUNK_RECORDS {
+        if size_of::<T>() == 0 && self.is_full() {
             self.flush();
         }
         while self.chunk.len() >= self.chunk.capacity() {
@@ -70,7 +115,7 @@ impl<'a, T> Emitter<'a, T> {
 
     #[cold]
     fn make_room(&mut self) {
-        if self.chunk.len() >= CHUNK_RECORDS {
+        if self.is_full() {
             self.flush();
         }
         self.chunk.reserve(1);
@@ -92,16 +137,68 @@ impl<'a, T> Emitter<'a, T> {
         let mut record = self.spent.pop().unwrap_or_default();
         fill(&mut record);
         self.chunk.push(record);
-        if self.chunk.len() >= CHUNK_RECORDS {
+        if self.is_full() {
             self.send();
             self.spent.append(&mut self.chunk);
         }
     }
 
-    /// How many records have been emitted.
+    /// In a spout, stands in for a record that cannot be decoded. If `error` is an
+    /// [`Error::input`] and the job keeps dead letters, the record becomes one. Otherwise, and
+    /// anywhere but in a spout, the batch fails.
+    pub fn reject(&mut self, error: Error) {
+        let number = self.count() + self.marks.len();
+        match &mut self.rejects {
+            Some((rejects, true)) if error.can_be_set_aside() => {
+                rejects.push((number, error));
+                self.mark();
+            }
+            rejects => {
+                let error = if rejects.is_some() { error.for_record(number) } else { error };
+                self.flush();
+                self.failure.get_or_insert(error);
+            }
+        }
+    }
+
+    /// Runs a spout's `read`, and returns the records that it refused.
+    pub(crate) fn read(
+        &mut self,
+        go_on: bool,
+        read: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<Vec<(usize, Error)>> {
+        self.rejects = Some((Vec::new(), go_on));
+        read(self).map(|()| self.rejects.take().unwrap_or_default().0)
+    }
+
     #[inline]
-    pub(crate) fn count(&self) -> usize {
+    pub(crate) fn mark(&mut self) {
+        if self.holding && self.chunk.len() >= CHUNK_RECORDS {
+            self.flush();
+        }
+        self.marks.push(self.count());
+    }
+
+    /// Makes ready for `inputs` marks. With `holding`, what follows one can be taken back.
+    pub(crate) fn expect_marks(&mut self, inputs: usize, holding: bool) {
+        self.marks.reserve(inputs);
+        self.holding = holding;
+    }
+
+    /// Takes back what was emitted since the last mark.
+    pub(crate) fn retract(&mut self) {
+        self.chunk
+            .truncate(self.marks.last().map_or(0, |mark| mark.saturating_sub(self.delivered)));
+    }
+
+    #[inline]
+    fn count(&self) -> usize {
         self.delivered + self.chunk.len()
+    }
+
+    #[inline]
+    fn is_full(&self) -> bool {
+        self.chunk.len() >= CHUNK_RECORDS && !self.holding
     }
 
     #[inline]
@@ -114,8 +211,8 @@ impl<'a, T> Emitter<'a, T> {
         let before = self.delivered;
         self.delivered += self.chunk.len();
         if self.failure.is_none() && !self.chunk.is_empty() {
-            let result = (self.deliver)(&mut self.chunk);
-            self.failure = result.err().map(|error| error.trace(|index| Some(before + index)));
+            self.failure =
+                (self.deliver)(&mut self.chunk, Trail { before, marks: &self.marks }).err();
         }
     }
 

@@ -9,3 +9,4 @@ pub mod spout;
 
 pub use batch::BatchInfo;
 pub use emitter::Emitter;
+pub(crate) use emitter::{CHUNK_RECORDS, Trail};

@@ -103,7 +103,12 @@ pub struct SinkContext<'a> {
     pub(crate) disk: &'a Disk,
 }
 
-impl SinkContext<'_> {
+impl<'a> SinkContext<'a> {
+    /// What follows a `:` in a name only tells the runtime's own sinks apart.
+    pub(crate) fn new(name: &'a str, txid: u64, roll: bool, disk: &'a Disk) -> Self {
+        Self { name: name.split_once(':').map_or(name, |(own, _)| own), txid, roll, disk }
+    }
+
     /// The name that the job gave this sink.
     pub fn name(&self) -> &str {
         self.name

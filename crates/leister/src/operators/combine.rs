@@ -4,7 +4,7 @@ use super::aggregator::Combiner;
 use super::groups::{Groups, KeyOf};
 use super::send::estimate_bytes;
 use crate::codec::{Key, Record};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::runtime::operator::{Chunk, Flow, Operator, Setup, records};
 use std::sync::Arc;
 
@@ -33,12 +33,24 @@ impl<K: Key, V, C: Combiner<(K, V)>> CombineByKey<(K, V), K, C> {
 
 impl<T: Record, K: Key, C: Combiner<T>> Operator for CombineByKey<T, K, C> {
     fn push(&mut self, chunk: &mut dyn Chunk, flow: &mut Flow) -> Result<()> {
-        let combiner = &*self.combiner;
-        let (init, add) = (
-            |record: &T| combiner.init(record),
-            |value: &mut _, record: &T| combiner.add(value, record),
-        );
-        self.groups.fold(&self.key_of, records(chunk), init, add)?;
+        let (combiner, keeps_letters) = (&*self.combiner, flow.work.keeps_letters);
+        let init = |record: &T| combiner.init(record);
+        match keeps_letters {
+            true => self.groups.fold(
+                &self.key_of,
+                records(chunk),
+                init,
+                |value, record| add_whole(combiner, value, record),
+                flow,
+            )?,
+            false => self.groups.fold(
+                &self.key_of,
+                records(chunk),
+                init,
+                |value, record| combiner.add(value, record),
+                flow,
+            )?,
+        }
         if 2 * estimate_bytes(self.groups.entries()) > self.budget_bytes {
             self.finish(flow)?;
         }
@@ -55,4 +67,13 @@ impl<T: Record, K: Key, C: Combiner<T>> Operator for CombineByKey<T, K, C> {
     fn reads(&self) -> bool {
         true
     }
+}
+
+/// Adds a record so that a bad one leaves `value` as it was.
+pub(crate) fn add_whole<T, C: Combiner<T>>(
+    combiner: &C,
+    value: &mut C::Value,
+    record: &T,
+) -> Result<()> {
+    combiner.combine(value, combiner.init(record)?).map_err(Error::firm)
 }

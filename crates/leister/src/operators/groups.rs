@@ -1,8 +1,9 @@
 //! Grouping records by key within one batch.
 
 use crate::codec::{Key, key};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::hint;
+use crate::runtime::operator::Flow;
 use crate::state::Index;
 use foldhash::fast::RandomState;
 use std::borrow::Borrow;
@@ -10,7 +11,7 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 /// Keys are hashed and their slots fetched this many at a time, so that cache misses overlap.
-const BLOCK: usize = 256;
+pub(crate) const BLOCK: usize = 256;
 
 type MakeKeys<T, K> = dyn Fn(&[T], &mut Vec<K>) + Send + Sync;
 type FindKeys<T, K> = dyn for<'a> Fn(&'a [T], &mut Vec<&'a K>) + Send + Sync;
@@ -87,33 +88,36 @@ impl<K: Key, V> Groups<K, V> {
         records: &[T],
         init: impl Fn(&T) -> Result<V>,
         add: impl Fn(&mut V, &T) -> Result<()>,
+        flow: &mut Flow,
     ) -> Result<()> {
         let (mut made, mut borrowed) = (Vec::new(), Vec::new());
         for (number, block) in records.chunks(BLOCK).enumerate() {
-            let folded = match key_of {
+            let reject = &mut |index, error| flow.reject(number * BLOCK + index, error);
+            match key_of {
                 KeyOf::Made(make) => {
                     made.clear();
                     make(block, &mut made);
-                    self.fold_block(&made, block, &init, &add)
+                    self.fold_block(&made, block, &init, &add, reject)?;
                 }
                 KeyOf::Borrowed(find) => {
                     borrowed.clear();
                     find(block, &mut borrowed);
-                    self.fold_block(&borrowed, block, &init, &add)
+                    self.fold_block(&borrowed, block, &init, &add, reject)?;
                 }
-            };
-            folded.map_err(|error| error.trace(|index| Some(number * BLOCK + index)))?;
+            }
         }
         Ok(())
     }
 
+    /// As `fold`, for at most `BLOCK` records whose keys are known.
     #[inline]
-    fn fold_block<T>(
+    pub fn fold_block<T>(
         &mut self,
         keys: &[impl Borrow<K>],
         records: &[T],
         init: &impl Fn(&T) -> Result<V>,
         add: &impl Fn(&mut V, &T) -> Result<()>,
+        reject: &mut dyn FnMut(usize, Error) -> Result<()>,
     ) -> Result<()> {
         let mut hashes = [0; BLOCK];
         for (hash, key) in hashes.iter_mut().zip(keys) {
@@ -129,7 +133,7 @@ impl<K: Key, V> Groups<K, V> {
                 Some((guessed, value)) if guessed == key.borrow() => add(value, record),
                 _ => self.fold_unguessed(hashes[index], key.borrow(), record, init, add),
             }
-            .map_err(|error| error.for_record(index))?;
+            .or_else(|error| reject(index, error))?;
         }
         Ok(())
     }

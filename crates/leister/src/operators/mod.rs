@@ -2,11 +2,14 @@
 
 pub(crate) mod aggregator;
 pub(crate) mod combine;
+pub(crate) mod event_time;
 pub(crate) mod groups;
+pub(crate) mod joins;
+pub(crate) mod keyed;
 pub(crate) mod output;
 pub(crate) mod outside;
 pub(crate) mod per_batch;
-pub(crate) mod persist;
 pub(crate) mod query;
 pub(crate) mod send;
 pub(crate) mod stateless;
+pub(crate) mod windows;

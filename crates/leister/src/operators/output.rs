@@ -1,9 +1,10 @@
 //! The step that stages records for a sink, and the export of a state's rows.
 
 use crate::changelog::ledger::StateId;
+use crate::codec::serializer::Codec;
 use crate::codec::{Data, Key, Record};
 use crate::disk::Disk;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::io::files::{Format, Output};
 use crate::io::sink::Sink;
 use crate::runtime::dataflow::AnyExport;
@@ -37,8 +38,8 @@ impl<T: Record, S: Sink<T>> Operator for Stage<T, S> {
             self.finish(flow)?;
         }
         let (_, staged) = self.current.get_or_insert_with(|| (split, S::Staged::default()));
-        flow.work.vote.memory_bytes += self.sink.stage(records, staged)?;
-        flow.work.vote.records_written += records.len() as u64;
+        flow.work.vote.memory_bytes += self.sink.stage(records, staged).map_err(Error::firm)?;
+        flow.work.vote.counts.written += records.len() as u64;
         Ok(())
     }
 
@@ -68,7 +69,8 @@ pub struct Row<K, V> {
 pub(crate) struct Export<K, V, F> {
     pub state: String,
     pub output: Output<F>,
-    pub rows: PhantomData<fn() -> (K, V)>,
+    pub codec: Codec<V>,
+    pub keys: PhantomData<fn() -> K>,
 }
 
 impl<K: Key, V: Data, F: Format<Row<K, V>>> AnyExport for Export<K, V, F> {
@@ -85,7 +87,9 @@ impl<K: Key, V: Data, F: Format<Row<K, V>>> AnyExport for Export<K, V, F> {
     }
 
     fn write(&self, name: &str, view: &View, state: StateId, disk: &Disk) -> Result<u64> {
-        let rows = view.rows::<K, V>(state)?.map(|row| row.map(|(key, value)| Row { key, value }));
+        let rows = view
+            .rows(state, |bytes| self.codec.decode(bytes))?
+            .map(|row| row.map(|(key, value)| Row { key, value }));
         self.output.export(name, rows, disk)
     }
 }

@@ -33,7 +33,7 @@ impl<T: Record, A: Aggregator<T>> Operator for PartitionAggregate<T, A> {
             records::<T>(chunk).iter().enumerate().try_for_each(|(index, record)| {
                 self.aggregator
                     .aggregate(state, record, out)
-                    .map_err(|error| error.for_record(index))
+                    .map_err(|error| error.firm().for_record(index))
             })
         })
     }
@@ -66,12 +66,13 @@ impl<K: Key, T, A> GroupAggregate<K, T, A> {
 }
 
 impl<K: Key, T: Record, A: Aggregator<T>> Operator for GroupAggregate<K, T, A> {
-    fn push(&mut self, chunk: &mut dyn Chunk, _: &mut Flow) -> Result<()> {
+    fn push(&mut self, chunk: &mut dyn Chunk, flow: &mut Flow) -> Result<()> {
         let add = |group: &mut Vec<T>, (_, record): &(K, T)| {
             group.push(record.clone());
             Ok(())
         };
-        self.groups.fold(&self.key_of, records(chunk), |(_, record)| Ok(vec![record.clone()]), add)
+        let init = |(_, record): &(K, T)| Ok(vec![record.clone()]);
+        self.groups.fold(&self.key_of, records(chunk), init, add, flow)
     }
 
     fn finish(&mut self, flow: &mut Flow) -> Result<()> {

@@ -1,10 +1,12 @@
 //! The steps that read state, and the one that answers a query.
 
 use crate::changelog::ledger::StateId;
-use crate::codec::{Data, Key, Record, key, value};
+use crate::codec::serializer::Codec;
+use crate::codec::{Data, Key, Record, key};
 use crate::error::{Error, Result};
 use crate::io::outside::{Role, State, StateFactory};
 use crate::runtime::operator::{Chunk, Flow, Operator, Outside, Setup, records};
+use crate::runtime::stamp::{self, Stamp};
 use serde::Serialize;
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -13,27 +15,32 @@ use std::sync::Arc;
 pub(crate) struct LocalGet<T, K, V> {
     pub state: StateId,
     pub key: Arc<dyn Fn(&T) -> K + Send + Sync>,
-    pub value: PhantomData<V>,
+    pub codec: Codec<V>,
 }
 
 impl<T: Record, K: Key, V: Data> Operator for LocalGet<T, K, V> {
     fn push(&mut self, chunk: &mut dyn Chunk, flow: &mut Flow) -> Result<()> {
-        let (view, mut row, mut bytes) = (flow.work.view.clone(), Vec::new(), Vec::new());
-        flow.emit_with(|out| {
-            records::<T>(chunk).drain(..).try_for_each(|record| {
-                key::write_row(&(self.key)(&record), &mut row)?;
-                let found = view.get(self.state, &row, &mut bytes)?;
-                out.emit((record, found.then(|| value::decode::<V>(&bytes)).transpose()?));
-                Ok(())
-            })
-        })
+        let (mut row, mut bytes, mut found, mut dropped) =
+            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        for (index, record) in records::<T>(chunk).drain(..).enumerate() {
+            if let Err(error) = key::write_row(&(self.key)(&record), &mut row) {
+                flow.reject(index, error)?;
+                dropped.push(index);
+                continue;
+            }
+            let is_there = flow.work.view.get(self.state, &row, &mut bytes)?;
+            found.push((record, is_there.then(|| self.codec.decode(&bytes)).transpose()?));
+        }
+        let stamps = flow.stamps;
+        flow.emit_stamped(&mut found, &|| stamp::without(stamps, &dropped))
     }
 }
 
 /// Emits every committed row of a local state for each record.
 pub(crate) struct LocalScan<T, K, V> {
     pub state: StateId,
-    pub types: PhantomData<(T, K, V)>,
+    pub codec: Codec<V>,
+    pub types: PhantomData<(T, K)>,
 }
 
 impl<T: Record, K: Key, V: Data> Operator for LocalScan<T, K, V> {
@@ -41,7 +48,7 @@ impl<T: Record, K: Key, V: Data> Operator for LocalScan<T, K, V> {
         let view = flow.work.view.clone();
         flow.emit_with(|out| {
             for record in records::<T>(chunk).iter() {
-                for row in view.rows::<K, V>(self.state)? {
+                for row in view.rows::<K, V, _>(self.state, |bytes| self.codec.decode(bytes))? {
                     out.emit((record.clone(), row?));
                     if out.has_failed() {
                         return Ok(());
@@ -66,6 +73,7 @@ pub(crate) struct OutsideGet<S, T, R> {
     factory: StateFactory<S>,
     retrieve: Arc<Retrieve<S, T, R>>,
     records: Vec<T>,
+    stamps: Vec<Stamp>,
 }
 
 impl<S, T, R> OutsideGet<S, T, R> {
@@ -76,7 +84,14 @@ impl<S, T, R> OutsideGet<S, T, R> {
         retrieve: Arc<Retrieve<S, T, R>>,
         setup: &Setup,
     ) -> Self {
-        Self { outside: setup.outside(name), role, factory, retrieve, records: Vec::new() }
+        Self {
+            outside: setup.outside(name),
+            role,
+            factory,
+            retrieve,
+            records: Vec::new(),
+            stamps: Vec::new(),
+        }
     }
 }
 
@@ -84,6 +99,7 @@ impl<S: State, T: Record, R: Record> Operator for OutsideGet<S, T, R> {
     fn push(&mut self, chunk: &mut dyn Chunk, flow: &mut Flow) -> Result<()> {
         let records = records::<T>(chunk);
         flow.work.vote.memory_bytes += size_of_val(&records[..]);
+        self.stamps.extend(stamp::filled(flow.stamps, records.len()));
         self.records.append(records);
         Ok(())
     }
@@ -102,9 +118,9 @@ impl<S: State, T: Record, R: Record> Operator for OutsideGet<S, T, R> {
                 "the query gave {results} results for {records} records; give one for each"
             )));
         }
-        flow.emit_with(|out| {
-            out.emit_all(self.records.drain(..).zip(results));
-            Ok(())
+        let stamps = std::mem::take(&mut self.stamps);
+        flow.emit_stamped(&mut Vec::from_iter(self.records.drain(..).zip(results)), &|| {
+            stamps.clone()
         })
     }
 }

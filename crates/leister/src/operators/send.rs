@@ -3,7 +3,8 @@
 use crate::codec::{Data, Key, key};
 use crate::error::Result;
 use crate::runtime::operator::{Chunk, Flow, Operator, Setup, records};
-use crate::runtime::parcel::Payload;
+use crate::runtime::parcel::{Parcel, Payload, Port};
+use crate::runtime::stamp::Stamp;
 use serde::Serialize;
 
 const PARCEL_RECORDS: usize = 2048;
@@ -33,28 +34,40 @@ pub(crate) fn by_key<K: Key, V>() -> impl FnMut(&(K, V), Choice) -> Result<Optio
 /// `route` gives a record's partition, or `None` for all of them.
 pub(crate) struct Sender<T, R> {
     route: R,
-    stage: usize,
+    port: Port,
     /// The split that the waiting records come from. A parcel never mixes two.
     split: u64,
-    waiting: Vec<Vec<T>>,
+    /// For each partition. Records after the last stamp have none.
+    waiting: Vec<(Vec<T>, Vec<Stamp>)>,
 }
 
 impl<T: Data, R> Sender<T, R> {
     pub fn new(route: R, setup: &Setup) -> Self {
-        let (stage, partitions) = setup.target;
-        Self { route, stage, split: 0, waiting: vec![Vec::new(); partitions] }
+        let (port, partitions) = setup.target;
+        Self { route, port, split: 0, waiting: vec![Default::default(); partitions] }
     }
 
     fn send(&mut self, flow: &mut Flow, at_least: usize) {
-        for (partition, waiting) in self.waiting.iter_mut().enumerate() {
-            if waiting.len() >= at_least {
-                let mut records = std::mem::replace(waiting, Vec::with_capacity(waiting.len()));
-                records.shrink_to_fit();
-                flow.work.vote.memory_bytes += estimate_bytes(&records);
-                flow.work.send(self.stage, partition, self.split, Payload::new(records));
+        for (partition, (records, stamps)) in self.waiting.iter_mut().enumerate() {
+            if records.len() >= at_least {
+                let (records, mut stamps) = (take_fitted(records), take_fitted(stamps));
+                if !stamps.is_empty() {
+                    stamps.resize(records.len(), Stamp::NONE);
+                }
+                flow.work.vote.memory_bytes += estimate_bytes(&records) + size_of_val(&stamps[..]);
+                let parcel =
+                    Parcel::new(self.port, partition, self.split, Payload::new(records), stamps);
+                flow.work.parcels.push(parcel);
             }
         }
     }
+}
+
+/// Leaves room for as many again.
+fn take_fitted<T>(items: &mut Vec<T>) -> Vec<T> {
+    let mut taken = std::mem::replace(items, Vec::with_capacity(items.len()));
+    taken.shrink_to_fit();
+    taken
 }
 
 impl<T: Data, R: FnMut(&T, Choice) -> Result<Option<usize>>> Operator for Sender<T, R> {
@@ -65,10 +78,21 @@ impl<T: Data, R: FnMut(&T, Choice) -> Result<Option<usize>>> Operator for Sender
         }
         let choice =
             Choice { own_partition: flow.work.batch.partition, partitions: self.waiting.len() };
+        let stamps = (flow.stamps)();
+        if !stamps.is_empty() {
+            self.waiting.iter_mut().for_each(|(all, stamps)| stamps.resize(all.len(), Stamp::NONE));
+        }
         for (index, record) in records::<T>(chunk).drain(..).enumerate() {
-            match (self.route)(&record, choice).map_err(|error| error.for_record(index))? {
-                Some(partition) => self.waiting[partition].push(record),
-                None => self.waiting.iter_mut().for_each(|waiting| waiting.push(record.clone())),
+            let add = |(records, own): &mut (Vec<T>, Vec<Stamp>), record| {
+                records.push(record);
+                stamps.get(index).inspect(|stamp| own.push(**stamp));
+            };
+            match (self.route)(&record, choice) {
+                Ok(Some(partition)) => add(&mut self.waiting[partition], record),
+                Ok(None) => {
+                    self.waiting.iter_mut().for_each(|waiting| add(waiting, record.clone()))
+                }
+                Err(error) => flow.reject(index, error)?,
             }
         }
         self.send(flow, PARCEL_RECORDS);

@@ -66,7 +66,7 @@ pub(crate) struct Effect {
 }
 
 impl Graph {
-    fn spouts_before(&self, node: NodeId) -> BTreeSet<usize> {
+    pub(super) fn spouts_before(&self, node: NodeId) -> BTreeSet<usize> {
         let (mut reached, mut spouts) = (BTreeSet::from([node]), BTreeSet::new());
         while let Some(node) = reached.pop_last() {
             match &self.nodes[node].kind {

@@ -3,6 +3,7 @@
 use super::{Graph, Kind, NodeId};
 use crate::error::{Error, Result};
 use crate::runtime::dataflow::{Dataflow, Source, Stage, StepSpec, Width};
+use crate::runtime::parcel::Port;
 use std::collections::BTreeMap;
 
 impl Graph {
@@ -56,7 +57,7 @@ impl Graph {
                             Width::ALL
                         };
                     (
-                        Source::Exchange { from, gated: *gated, decode: *decode },
+                        Source::Exchange { from, gated: *gated, decode: decode.clone() },
                         width.unwrap_or(inherited),
                     )
                 }
@@ -67,24 +68,33 @@ impl Graph {
                 (Width::AtMost(limit), Some(hint)) => Width::AtMost(limit.min(hint)),
                 _ => width,
             };
-            stages.push(Stage { source, width, steps: self.steps_after(root, &stage_of) });
+            stages.push(Stage {
+                name: self.nodes[root].name.clone(),
+                source,
+                width,
+                steps: self.steps_after(root, &stage_of),
+            });
         }
         stages
     }
 
     fn steps_after(&self, node: NodeId, stage_of: &dyn Fn(NodeId) -> usize) -> Vec<StepSpec> {
-        let receiver_of = |sender| {
-            self.nodes.iter().position(|node| match &node.kind {
-                Kind::Exchange { senders, .. } => senders.contains(&sender),
-                _ => false,
+        let port_of = |node| {
+            self.nodes.iter().enumerate().find_map(|(id, receiver)| match &receiver.kind {
+                Kind::Exchange { senders, .. } => {
+                    let sender = senders.iter().position(|&sender| sender == node)?;
+                    Some(Port { stage: stage_of(id), sender })
+                }
+                _ => None,
             })
         };
         let steps = self.nodes.iter().enumerate().filter_map(|(id, step)| match &step.kind {
-            Kind::Step { input, make } if *input == node => Some(StepSpec {
+            Kind::Step { input, outlet, make } if *input == node => Some(StepSpec {
                 name: step.name.clone(),
                 make: make.clone(),
                 next: self.steps_after(id, stage_of),
-                target: receiver_of(id).map(stage_of),
+                outlet: *outlet,
+                target: port_of(id),
             }),
             _ => None,
         });

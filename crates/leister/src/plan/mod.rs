@@ -2,6 +2,7 @@
 
 mod guarantee;
 mod lower;
+mod time;
 
 pub(crate) use guarantee::Effect;
 pub use guarantee::Guarantee;
@@ -39,6 +40,7 @@ struct Node {
     query: Option<NodeId>,
     /// For the first node of a stage: the most partitions that the job asked for.
     parallelism: Option<usize>,
+    timing: Option<time::Timing>,
 }
 
 pub(crate) enum Kind {
@@ -46,6 +48,8 @@ pub(crate) enum Kind {
     Query(String),
     Step {
         input: NodeId,
+        /// Which output of `input` it reads. The main one is 0.
+        outlet: usize,
         make: Arc<MakeOperator>,
     },
     /// Starts a stage with what `senders` send. With no `width`, it has that of their stages.
@@ -53,7 +57,7 @@ pub(crate) enum Kind {
         senders: Vec<NodeId>,
         width: Option<Width>,
         gated: bool,
-        decode: Decode,
+        decode: Vec<Decode>,
     },
 }
 
@@ -81,7 +85,7 @@ impl Graph {
                 query
             }
         };
-        self.nodes.push(Node { name: name.into(), kind, query, parallelism: None });
+        self.nodes.push(Node { name: name.into(), kind, query, parallelism: None, timing: None });
         id
     }
 

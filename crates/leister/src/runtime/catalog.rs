@@ -2,10 +2,10 @@
 
 use super::dataflow::Parts;
 use super::options::Options;
+use super::{letters, upgrade};
 use crate::changelog::ledger::{Catalog, Item, Ledger};
 use crate::error::{Error, Result, contain};
 use crate::io::sink::SinkContext;
-use crate::state::View;
 use std::collections::BTreeMap;
 use std::mem::discriminant;
 
@@ -34,9 +34,17 @@ pub(super) fn reconcile(parts: &Parts, ledger: &Ledger, options: &Options) -> Re
     // Until something has happened, a run with the wrong path binds nobody.
     let is_used = ledger.txid > 0 || ledger.bound;
     let mut old = ledger.catalog.items.clone();
-    for name in &options.dropped {
-        catalog.drops += u32::from(matches!(old.remove(name), Some(Item::State { .. })));
-    }
+    // What a state or step keeps for itself is named after it, with a `.`, and goes with it. A
+    // schedule of expiry also goes with the time to live.
+    old.retain(|name, item| {
+        let owner = name.split_once('.').map_or(&**name, |(owner, _)| owner);
+        let is_unused = || parts.states.iter().all(|state| state.name != *name);
+        let goes = options.dropped.iter().any(|it| it == name || (it == owner && is_unused()))
+            || (name.ends_with(upgrade::EXPIRY) && is_unused());
+        catalog.drops += u32::from(goes && matches!(item, Item::State { .. }));
+        !goes
+    });
+    catalog.checked_by = upgrade::program_id(parts);
 
     let spouts =
         parts.spouts.iter().map(|it| (&it.name, Item::Spout { location: it.part.location() }));
@@ -44,7 +52,10 @@ pub(super) fn reconcile(parts: &Parts, ledger: &Ledger, options: &Options) -> Re
         parts.sinks.iter().map(|it| (&it.name, Item::Sink { location: it.part.location() }));
     let exports =
         parts.exports.iter().map(|it| (&it.name, Item::Export { location: it.part.location() }));
-    let states = parts.states.iter().map(|it| (&it.name, Item::State { id: 0 }));
+    let states = parts
+        .states
+        .iter()
+        .map(|it| (&it.name, Item::State { id: 0, shape: it.part.shape.clone() }));
     let outside = parts
         .outside_states
         .iter()
@@ -58,6 +69,9 @@ pub(super) fn reconcile(parts: &Parts, ledger: &Ledger, options: &Options) -> Re
             )));
         }
         match old.remove(name) {
+            Some(Item::State { id, .. }) if let Item::State { id: own, .. } = &mut item => {
+                *own = id
+            }
             Some(before)
                 if discriminant(&before) == discriminant(&item)
                     && location(&before) == location(&item) =>
@@ -66,7 +80,7 @@ pub(super) fn reconcile(parts: &Parts, ledger: &Ledger, options: &Options) -> Re
             }
             Some(before) if is_used => return Err(changed(name, &before, &item)),
             _ => {
-                if let Item::State { id } = &mut item {
+                if let Item::State { id, .. } = &mut item {
                     catalog.last_state_id =
                         catalog.last_state_id.checked_add(1).ok_or_else(|| {
                             Error::usage(
@@ -81,6 +95,7 @@ pub(super) fn reconcile(parts: &Parts, ledger: &Ledger, options: &Options) -> Re
         }
         catalog.items.insert(name.clone(), item);
     }
+    catalog.items.extend(old.extract_if(.., |name, _| name.starts_with(letters::PREFIX)));
     match old.iter().find(|(_, item)| is_used && !matches!(item, Item::Export { .. })) {
         Some((name, item)) => Err(Error::usage(format!(
             "the job no longer has the {} {name:?}, which its state remembers; put it back under \
@@ -109,31 +124,10 @@ fn changed(name: &str, before: &Item, now: &Item) -> Error {
 fn claim(parts: &Parts, name: &str, options: &Options) -> Result<()> {
     let disk = &options.disk;
     if let Some(sink) = parts.sinks.iter().find(|sink| sink.name == name) {
-        contain(name, || sink.part.claim(&SinkContext { name, txid: 0, roll: false, disk }))?;
+        contain(name, || sink.part.claim(&SinkContext::new(name, 0, false, disk)))?;
     }
     match parts.exports.iter().find(|export| export.name == name) {
         Some(export) => export.part.claim(name, options.fresh, disk),
         None => Ok(()),
     }
-}
-
-/// Tries the first rows of each state on the job's types.
-pub(super) fn check_rows(parts: &Parts, catalog: &Catalog, view: &View) -> Result<()> {
-    const SAMPLE_ROWS: usize = 64;
-    for state in &parts.states {
-        let Some(&Item::State { id }) = catalog.items.get(&state.name) else { continue };
-        let mut rows = view.range(id, &[], None)?;
-        for _ in 0..SAMPLE_ROWS {
-            let Some(row) = rows.row() else { break };
-            row.value.map_or(Ok(()), |value| (state.part)(row.key, value)).map_err(|error| {
-                let name = &state.name;
-                Error::usage(format!(
-                    "the state {name:?} cannot be kept: {error}; go back to the old type, or give \
-                     the state another name and pass --drop-state {name}"
-                ))
-            })?;
-            rows.advance()?;
-        }
-    }
-    Ok(())
 }

@@ -2,9 +2,9 @@
 
 use super::exporter::Exporter;
 use super::generation::{Message, Shared};
-use super::operator::Vote;
 use super::sinks::{AnySink, Staged};
 use super::spouts::Batch;
+use super::vote::Vote;
 use crate::changelog::ledger::{CommitRecord, Entry};
 use crate::codec::value::Blob;
 use crate::error::{Result, contain};
@@ -17,6 +17,8 @@ use std::time::Duration;
 
 /// How long to wait before going back to a sink that failed between transactions.
 const SINK_RETRY: Duration = Duration::from_millis(250);
+
+const MAINTENANCE: Duration = Duration::from_millis(100);
 
 pub(super) enum Request {
     Commit(Arc<Batch>, Vote),
@@ -38,6 +40,8 @@ struct Committer<'a> {
     recovered: bool,
     /// When the oldest output that may be unpublished must be published.
     roll_at_ms: Option<u64>,
+    /// Whether background work is under way, which may call for more even if no batch follows.
+    is_maintaining: bool,
 }
 
 pub(super) fn run(shared: &Arc<Shared>, requests: Receiver<Request>) -> Result<()> {
@@ -50,6 +54,7 @@ pub(super) fn run(shared: &Arc<Shared>, requests: Receiver<Request>) -> Result<(
         positions: ledger.sinks,
         recovered: false,
         roll_at_ms: None,
+        is_maintaining: false,
     };
     if !committer.positions.is_empty() {
         committer.schedule_roll();
@@ -64,10 +69,15 @@ pub(super) fn run(shared: &Arc<Shared>, requests: Receiver<Request>) -> Result<(
             Err(error) => return Err(error),
         };
         let before = committer.txid;
+        let timeout =
+            timeout.into_iter().chain(committer.is_maintaining.then_some(MAINTENANCE)).min();
         let result = match requests.recv_timeout(timeout.unwrap_or(Duration::MAX)) {
             Ok(Request::Commit(batch, vote)) => committer.commit(&batch, vote).map(|()| 0),
             Ok(Request::Close { stopped }) => committer.close(stopped),
-            Err(RecvTimeoutError::Timeout) => continue,
+            Err(RecvTimeoutError::Timeout) => {
+                committer.is_maintaining = committer.is_maintaining && shared.storage.maintain()?;
+                continue;
+            }
             Err(RecvTimeoutError::Disconnected) => return Ok(()),
         };
         committer.recovered &= result.is_ok();
@@ -95,6 +105,8 @@ impl Committer<'_> {
         let moves = spouts.iter().zip(&batch.inputs).filter(|(_, input)| !input.moves.is_empty());
         let moves = moves.map(|(spout, input)| (spout.name.clone(), input.moves.clone())).collect();
         let (epoch, clock_ms) = (self.epoch, batch.clock_ms);
+        let (times, agendas) = (spouts.iter().zip(&batch.time.spouts), vote.agendas.iter());
+        let steps = &dataflow.parts.timed_steps;
         let record = CommitRecord {
             txid,
             epoch,
@@ -102,6 +114,10 @@ impl Committer<'_> {
             backlog: batch.backlog,
             moves,
             sinks: sinks.clone(),
+            times: times
+                .filter_map(|(spout, time)| Some((spout.name.clone(), time.as_ref()?.moves())))
+                .collect(),
+            agendas: agendas.map(|(&step, agenda)| (steps[step].name.clone(), *agenda)).collect(),
             ..CommitRecord::default()
         };
         let changed: Vec<_> = vote.deltas.iter().map(|delta| delta.state).collect();
@@ -116,13 +132,14 @@ impl Committer<'_> {
             contain(&spout.name, || input.splits.committed())?;
         }
         options.faults.reach(Point::Published, txid)?;
-        storage.maintain()
+        storage.maintain().map(|is_busy| self.is_maintaining = is_busy)
     }
 
     /// Returns the number of rows exported.
     fn close(&mut self, stopped: bool) -> Result<u64> {
         self.roll()?;
         let exported = self.exporter.write_all()?;
+        self.is_maintaining = false;
         if !stopped {
             self.shared.storage.finish_snapshot()?;
         }
@@ -172,7 +189,8 @@ impl Committer<'_> {
         let mut moved = SinkPositions::new();
         self.each_sink(txid, roll, |index, sink, position, context| {
             let own = staged.extract_if(.., |part| part.sink == index).collect();
-            moved.extend(sink.prepare(own, position, context)?.map(|to| (context.name.into(), to)));
+            let name = &self.shared.dataflow.parts.sinks[index].name;
+            moved.extend(sink.prepare(own, position, context)?.map(|to| (name.clone(), to)));
             Ok(())
         })?;
         Ok(moved)
@@ -193,8 +211,7 @@ impl Committer<'_> {
         mut call: impl FnMut(usize, &dyn AnySink, Option<&Blob>, &SinkContext) -> Result<()>,
     ) -> Result<()> {
         self.shared.dataflow.parts.sinks.iter().enumerate().try_for_each(|(index, sink)| {
-            let context =
-                SinkContext { name: &sink.name, txid, roll, disk: &self.shared.options.disk };
+            let context = SinkContext::new(&sink.name, txid, roll, &self.shared.options.disk);
             contain(&sink.name, || {
                 call(index, &*sink.part, self.positions.get(&sink.name), &context)
             })

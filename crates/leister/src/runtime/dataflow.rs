@@ -1,9 +1,11 @@
 //! What the runtime is given to run: stages of fused steps, joined by exchanges.
 
 use super::operator::{Operator, Setup};
-use super::parcel::Decode;
+use super::parcel::{Decode, Port};
 use super::sinks::AnySink;
 use super::spouts::AnySpout;
+use super::upgrade::StateForm;
+use super::watermarks::{TimeRules, TimedStep};
 use crate::changelog::ledger::StateId;
 use crate::disk::Disk;
 use crate::error::Result;
@@ -28,8 +30,13 @@ pub(crate) struct Parts {
     pub spouts: Vec<Named<dyn AnySpout>>,
     pub sinks: Vec<Named<dyn AnySink>>,
     pub exports: Vec<Named<dyn AnyExport>>,
-    pub states: Vec<Named<CheckRow>>,
+    pub states: Vec<Named<StateForm>>,
     pub outside_states: Vec<Named<CheckOutside>>,
+    /// By the index of the spout.
+    pub time_rules: BTreeMap<usize, TimeRules>,
+    pub timed_steps: Vec<TimedStep>,
+    /// Pairs of spouts: the second gives nothing until the first has been read to its end.
+    pub loaded_first: Vec<(usize, usize)>,
 }
 
 pub(crate) struct Named<T: ?Sized> {
@@ -42,9 +49,6 @@ impl<T: ?Sized> Clone for Named<T> {
         Self { name: self.name.clone(), part: self.part.clone() }
     }
 }
-
-/// Says whether a stored key and value fit the types that the job now has for their state.
-pub(crate) type CheckRow = dyn Fn(&[u8], &[u8]) -> Result<()> + Send + Sync;
 
 pub(crate) type CheckOutside = dyn Fn(&StateContext) -> Result<()> + Send + Sync;
 
@@ -59,6 +63,7 @@ pub(crate) trait AnyExport: Send + Sync {
 
 /// Steps that run on one worker with no exchange between them, one batch at a time.
 pub(crate) struct Stage {
+    pub name: Arc<str>,
     pub source: Source,
     pub width: Width,
     pub steps: Vec<StepSpec>,
@@ -72,7 +77,8 @@ pub(crate) enum Source {
     Exchange {
         from: Vec<usize>,
         gated: bool,
-        decode: Decode,
+        /// One for each sender.
+        decode: Vec<Decode>,
     },
 }
 
@@ -95,6 +101,11 @@ impl Width {
         }
     }
 
+    /// Whether `worker` ever holds a partition.
+    pub fn includes(self, worker: usize) -> bool {
+        !matches!(self, Self::AtMost(limit) if worker >= limit)
+    }
+
     pub fn worker_of(self, partition: usize, txid: u64, workers: usize) -> usize {
         match self {
             Self::AtMost(_) => partition,
@@ -115,6 +126,8 @@ pub(crate) struct StepSpec {
     pub name: Arc<str>,
     pub make: Arc<MakeOperator>,
     pub next: Vec<StepSpec>,
-    /// For a step that ends its stage: the stage it sends to.
-    pub target: Option<usize>,
+    /// Which output of the step before it it reads. The main one is 0.
+    pub outlet: usize,
+    /// For a step that ends its stage: where it sends to.
+    pub target: Option<Port>,
 }

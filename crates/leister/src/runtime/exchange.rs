@@ -80,7 +80,7 @@ impl Exchange {
                                 input.for_each(|_, parcels: &mut Vec<Parcel>| {
                                     for parcel in parcels.drain(..) {
                                         inbox
-                                            .entry((parcel.stage, parcel.txid))
+                                            .entry((parcel.port.stage, parcel.txid))
                                             .or_default()
                                             .push(parcel);
                                     }

@@ -1,10 +1,10 @@
 //! A generation: the planner and the workers between two failures, and what all threads share.
 
 use super::dataflow::Dataflow;
-use super::operator::Vote;
 use super::options::Options;
 use super::outside::Readers;
 use super::spouts::Batch;
+use super::vote::Vote;
 use super::{exchange, planner, worker};
 use crate::changelog::ledger::{Catalog, Entry, Item, Ledger, StateId};
 use crate::error::{Error, Result, contain};
@@ -48,7 +48,7 @@ impl Shared {
 
     /// Lets a query's thread have the core. Otherwise it can wait out a worker's whole time slice,
     /// once for each thread that it passes through.
-    pub(super) fn make_way_for_queries(&self) {
+    pub fn make_way_for_queries(&self) {
         if self.is_serving.load(Ordering::Relaxed) {
             std::thread::yield_now();
         }
@@ -80,8 +80,8 @@ pub(super) struct Failure {
     pub attempt: Option<Attempt>,
     /// `None` from a thread that outlives generations.
     pub halt: Option<Halt>,
-    /// The spout and split that were being read.
-    pub reading: Option<(usize, usize)>,
+    /// The split and the record at fault, as far as they are known.
+    pub reading: Option<(u32, u32)>,
 }
 
 /// Tells a generation's threads to end, and tells their news from a later generation's.

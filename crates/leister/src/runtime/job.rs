@@ -4,8 +4,11 @@ use super::dataflow::{Dataflow, Parts};
 use super::generation::{Message, Shared};
 use super::options::Options;
 use super::socket::Socket;
-use super::{catalog, query, supervisor};
+use super::{catalog, letters, query, supervisor, upgrade};
 use crate::changelog::Recovered;
+use crate::changelog::cursor::decoded;
+use crate::changelog::ledger::StateId;
+use crate::changelog::shape::RowKind;
 use crate::codec::{key, value};
 use crate::error::{Error, Result, contain};
 use crate::io::files::normalize;
@@ -30,6 +33,12 @@ pub struct Summary {
     pub records_read: u64,
     /// Records written to sinks, and rows in the last exports.
     pub records_written: u64,
+    /// Bad records that became dead letters.
+    pub records_dead: u64,
+    /// Records that came too late for a window or a join.
+    pub records_late: u64,
+    /// How far behind the watermark the latest of those was.
+    pub max_lateness: Duration,
     /// How much input the spouts knew to be left after that txid, in their own units.
     pub backlog: u64,
     /// How many gaps in the input were reported.
@@ -86,12 +95,14 @@ pub struct Job {
 }
 
 impl Job {
-    pub(crate) fn start(dataflow: Dataflow, options: Options) -> Result<Self> {
+    pub(crate) fn start(mut dataflow: Dataflow, options: Options) -> Result<Self> {
         let started = Instant::now();
         options.check()?;
+        dataflow.parts.sinks.extend(options.dead_letters.as_deref().map(letters::sink));
         let (root, parts) = (options.state_folder(&dataflow.job), &dataflow.parts);
         let own_folders = own_folders(parts, &root)?;
-        let spout_context = SpoutContext { follow: options.follow, own_folders };
+        let spout_context =
+            SpoutContext { follow: options.follow, keep_open: options.keep_open, own_folders };
         for spout in &parts.spouts {
             contain(&spout.name, || spout.part.open(&spout_context))?;
         }
@@ -99,8 +110,11 @@ impl Job {
         let recovered = Recovered::open(options.disk.clone(), &root, &dataflow.job, options.fresh)?;
         let catalog = catalog::reconcile(parts, recovered.ledger(), &options)?;
         let (budget, txid) = (Budget::new(options.memory_bytes()), recovered.ledger().txid);
-        let check = |view: &_| catalog::check_rows(parts, &catalog, view);
-        let storage = Storage::start(recovered, &catalog, &root, options.backend, budget, check)?;
+        let before = recovered.ledger().catalog.clone();
+        let migrations = upgrade::migrations(parts, &before, &catalog)?;
+        let check = |view: &_| upgrade::check_rows(parts, &before, &catalog, &migrations, view);
+        let storage =
+            Storage::start(recovered, &catalog, &migrations, options.backend, budget, check)?;
 
         // Some file systems have no sockets. The job is as right without one.
         let socket = Socket::listen(&root, &storage);
@@ -184,8 +198,11 @@ impl Job {
     ) -> Result<Option<V>> {
         let (mut row, mut bytes) = (Vec::new(), Vec::new());
         key::write_row(key, &mut row)?;
-        let found =
-            self.shared.storage.view().get(self.shared.state_id(state)?, &row, &mut bytes)?;
+        let found = self.shared.storage.view().get(
+            self.state_of_kind(state, RowKind::Value)?,
+            &row,
+            &mut bytes,
+        )?;
         found.then(|| value::decode(&bytes)).transpose()
     }
 
@@ -195,13 +212,44 @@ impl Job {
         query::find(&self.shared, function)?.call(args)
     }
 
-    /// The rows of the local state named `state`, in key order and as of one commit.
+    /// The committed entries for `key` in the map state named `state`, in order.
+    pub fn entries<E, V>(
+        &self,
+        state: &str,
+        key: &(impl Serialize + ?Sized),
+    ) -> Result<impl Iterator<Item = Result<(E, V)>> + '_>
+    where
+        E: DeserializeOwned + 'static,
+        V: DeserializeOwned + 'static,
+    {
+        let (state, mut from) = (self.state_of_kind(state, RowKind::Map)?, Vec::new());
+        key::write_row(key, &mut from)?;
+        from.extend_from_slice(key::DEFAULT_NAMESPACE);
+        let rows = self.shared.storage.view().range(state, &from, Some(&key::end_of(&from)))?;
+        Ok(decoded(rows, move |row, bytes| {
+            Ok((key::read(&mut &row[from.len()..])?, value::decode(bytes)?))
+        }))
+    }
+
+    fn state_of_kind(&self, name: &str, kind: RowKind) -> Result<StateId> {
+        match self.shared.catalog.state(name)? {
+            (id, shape) if shape.kind == kind => Ok(id),
+            (_, shape) => Err(Error::usage(format!(
+                "{name:?} is {}; read a value with `get`, a map with `entries`, and any state with \
+                 `rows`",
+                shape.describe()
+            ))),
+        }
+    }
+
+    /// The rows of the local state named `state`, in key order and as of one commit. A key has one
+    /// for each namespace, map entry or list element.
     pub fn rows<K, V>(&self, state: &str) -> Result<impl Iterator<Item = Result<(K, V)>> + '_>
     where
         K: DeserializeOwned + 'static,
         V: DeserializeOwned + 'static,
     {
-        self.shared.storage.view().rows(self.shared.state_id(state)?)
+        self.shared.storage.view().rows(self.shared.state_id(state)?, |bytes| value::decode(bytes))
     }
 }
 

@@ -15,6 +15,7 @@ mod exchange;
 mod exporter;
 mod generation;
 mod job;
+pub(crate) mod letters;
 pub(crate) mod operator;
 mod options;
 mod outside;
@@ -24,9 +25,14 @@ pub(crate) mod query;
 pub(crate) mod sinks;
 pub(crate) mod socket;
 pub(crate) mod spouts;
+pub(crate) mod stamp;
 mod supervisor;
 #[cfg(test)]
 mod tests;
+mod timekeeper;
+pub(crate) mod upgrade;
+pub(crate) mod vote;
+pub(crate) mod watermarks;
 mod worker;
 
 pub(crate) use generation::Shared;

@@ -3,17 +3,19 @@
 
 use super::dataflow::StepSpec;
 use super::generation::{Halt, Shared};
+use super::letters::Reject;
 pub(crate) use super::outside::Outside;
-use super::parcel::{Parcel, Payload};
+use super::parcel::{Parcel, Port};
 use super::query::Limits;
-use super::sinks::Staged;
-use crate::codec::{Data, Record};
-use crate::error::{Result, contain};
+use super::spouts::Batch;
+use super::stamp::{Stamp, Stamps};
+use super::vote::Vote;
+use crate::codec::Record;
+use crate::error::{Error, Result, contain};
 use crate::io::{BatchInfo, Emitter};
-use crate::state::{Delta, Table, View};
+use crate::state::View;
 use std::any::Any;
 use std::sync::Arc;
-use std::time::Duration;
 
 /// A `Vec` of records.
 pub(crate) trait Chunk: Any + Send {
@@ -50,15 +52,21 @@ pub(crate) trait Operator {
 pub(crate) struct Setup<'a> {
     pub shared: &'a Arc<Shared>,
     halt: &'a Halt,
-    /// How many partitions the step's own stage has.
+    /// Which partition of the step's stage this is, and how many there are.
+    pub partition: usize,
     pub partitions: usize,
-    /// For a step that ends its stage: the stage it sends to, and how many partitions that has.
-    pub target: (usize, usize),
+    /// For a step that ends its stage: where it sends to, and how many partitions there are.
+    pub target: (Port, usize),
 }
 
 impl Setup<'_> {
     pub fn outside(&self, state: &str) -> Outside {
         Outside::new(self.shared, self.halt, state)
+    }
+
+    /// The index of the timed step named `name`, if it is one.
+    pub fn timed_step(&self, name: &str) -> Option<usize> {
+        self.shared.dataflow.parts.timed_steps.iter().position(|step| step.name == name)
     }
 }
 
@@ -67,6 +75,12 @@ pub(crate) struct Work {
     pub batch: BatchInfo,
     /// The split that the current records come from. Parcels and output are put in this order.
     pub split: u64,
+    /// Which of its stage's senders they come from.
+    pub sender: usize,
+    /// `None` in a query.
+    pub plan: Option<Arc<Batch>>,
+    pub keeps_letters: bool,
+    pub rejects: Vec<Reject>,
     /// Committed state as of when the stage began this batch.
     pub view: Arc<View>,
     pub parcels: Vec<Parcel>,
@@ -81,6 +95,10 @@ impl Work {
         Self {
             batch,
             split: 0,
+            sender: 0,
+            plan: None,
+            keeps_letters: false,
+            rejects: Vec::new(),
             view,
             parcels: Vec::new(),
             vote: Vote::default(),
@@ -89,45 +107,17 @@ impl Work {
         }
     }
 
-    pub fn send(&mut self, stage: usize, partition: usize, split: u64, payload: Payload) {
-        self.parcels.push(Parcel::new(stage, partition, split, payload));
-    }
-}
-
-/// A worker's yes to a batch, with all that it wants committed.
-#[derive(Default)]
-pub(crate) struct Vote {
-    pub deltas: Vec<Delta>,
-    pub staged: Vec<Staged>,
-    pub records_read: u64,
-    pub records_written: u64,
-    /// What the batch held in memory.
-    pub memory_bytes: usize,
-    pub time: Duration,
-}
-
-impl Vote {
-    /// Ends the batch in a table, and asks for its changes to be committed.
-    pub fn seal<V: Data>(&mut self, table: &mut Table<V>, txid: u64) -> Result<()> {
-        let delta = table.seal(txid)?;
-        self.memory_bytes += delta.as_ref().map_or(0, |delta| delta.memory_bytes);
-        self.deltas.extend(delta);
-        Ok(())
-    }
-
-    pub fn absorb(&mut self, other: Self) {
-        self.deltas.extend(other.deltas);
-        self.staged.extend(other.staged);
-        self.records_read += other.records_read;
-        self.records_written += other.records_written;
-        self.memory_bytes += other.memory_bytes;
-        self.time += other.time;
+    /// Makes a dead letter of a bad record.
+    pub fn set_aside(&mut self, reject: Reject) {
+        self.vote.counts.dead += 1;
+        self.rejects.push(reject);
     }
 }
 
 pub(crate) struct Step {
     name: Arc<str>,
     operator: Box<dyn Operator>,
+    outlet: usize,
     next: Vec<Step>,
 }
 
@@ -137,16 +127,18 @@ impl Step {
         specs: &[StepSpec],
         shared: &Arc<Shared>,
         halt: &Halt,
-        partitions: usize,
+        (partition, partitions): (usize, usize),
         partitions_of: &dyn Fn(usize) -> usize,
     ) -> Result<Vec<Self>> {
         let build = |spec: &StepSpec| {
-            let target = spec.target.map_or((0, 0), |stage| (stage, partitions_of(stage)));
-            let setup = Setup { shared, halt, partitions, target };
+            let target =
+                spec.target.map_or_else(Default::default, |port| (port, partitions_of(port.stage)));
+            let setup = Setup { shared, halt, partition, partitions, target };
             let operator =
                 contain(&spec.name, || (spec.make)(&setup)).map_err(|e| e.in_step(&spec.name))?;
-            let next = Self::build(&spec.next, shared, halt, partitions, partitions_of)?;
-            Ok(Self { name: spec.name.clone(), operator, next })
+            let next =
+                Self::build(&spec.next, shared, halt, (partition, partitions), partitions_of)?;
+            Ok(Self { name: spec.name.clone(), operator, outlet: spec.outlet, next })
         };
         specs.iter().map(build).collect()
     }
@@ -154,36 +146,55 @@ impl Step {
     fn call(
         &mut self,
         work: &mut Work,
+        stamps: Stamps,
         call: impl FnOnce(&mut dyn Operator, &mut Flow) -> Result<()>,
     ) -> Result<()> {
-        let mut flow = Flow { next: &mut self.next, work };
+        let mut flow = Flow { next: &mut self.next, work, stamps, step: &self.name };
         contain(&self.name, || call(&mut *self.operator, &mut flow))
-            .map_err(|e| e.in_step(&self.name))
+            .map_err(|e| e.in_step(&self.name).trace(|at| stamps().get(at)?.origin()))
     }
 }
 
 /// The steps that follow an operator.
 pub(crate) struct Flow<'a> {
-    pub next: &'a mut [Step],
+    next: &'a mut [Step],
     pub work: &'a mut Work,
+    /// Those of the chunk that the operator has been given.
+    pub stamps: Stamps<'a>,
+    pub step: &'a Arc<str>,
 }
 
-impl Flow<'_> {
-    pub fn is_used(&self) -> bool {
-        !self.next.is_empty()
+impl<'a> Flow<'a> {
+    /// The way into a stage.
+    pub fn new(source: &'a Arc<str>, next: &'a mut [Step], work: &'a mut Work) -> Self {
+        Self { next, work, stamps: &Vec::new, step: source }
     }
 
-    /// Passes a chunk on. Whatever is left in it afterwards is the caller's to drop or reuse.
+    /// Whether any step reads an outlet. The main one is 0.
+    pub fn is_used(&self, outlet: usize) -> bool {
+        self.next.iter().any(|step| step.outlet == outlet)
+    }
+
+    /// Passes on a chunk that has one record for each that came in. Whatever is left in it
+    /// afterwards is the caller's to drop or reuse.
     pub fn emit(&mut self, chunk: &mut dyn Chunk) -> Result<()> {
+        self.emit_to(0, chunk, self.stamps)
+    }
+
+    pub fn emit_stamped(&mut self, chunk: &mut dyn Chunk, stamps: Stamps) -> Result<()> {
+        self.emit_to(0, chunk, stamps)
+    }
+
+    pub fn emit_to(&mut self, outlet: usize, chunk: &mut dyn Chunk, stamps: Stamps) -> Result<()> {
         if let Some(limits) = &self.work.limits {
             limits.check(self.work.vote.memory_bytes)?;
         }
-        let count = self.next.len();
-        for (at, step) in self.next.iter_mut().enumerate() {
-            if at + 1 == count || step.operator.reads() {
-                step.call(self.work, |operator, flow| operator.push(chunk, flow))?;
+        let mut steps = self.next.iter_mut().filter(|step| step.outlet == outlet).peekable();
+        while let Some(step) = steps.next() {
+            if steps.peek().is_none() || step.operator.reads() {
+                step.call(self.work, stamps, |operator, flow| operator.push(chunk, flow))?;
             } else {
-                step.call(self.work, |operator, flow| {
+                step.call(self.work, stamps, |operator, flow| {
                     operator.push(&mut *chunk.duplicate(), flow)
                 })?;
             }
@@ -196,16 +207,26 @@ impl Flow<'_> {
         &mut self,
         work: impl FnOnce(&mut Emitter<T>) -> Result<R>,
     ) -> Result<R> {
-        let result = Emitter::run(&mut Vec::new(), &mut |chunk| self.emit(chunk), work);
-        result.map_err(|error| error.trace(|_| None))?
+        Emitter::run(&mut Vec::new(), &mut |chunk, _| self.emit_stamped(chunk, &Vec::new), work)?
+    }
+
+    /// Makes a dead letter of the record at `index` of the chunk if it can, and otherwise fails.
+    pub fn reject(&mut self, index: usize, error: Error) -> Result<()> {
+        if !self.work.keeps_letters || !error.can_be_set_aside() {
+            return Err(error.for_record(index));
+        }
+        let stamp = (self.stamps)().get(index).copied().unwrap_or(Stamp::NONE);
+        let (step, reason) = (self.step.clone(), error.to_string());
+        self.work.set_aside(Reject { stamp, step, reason, record: None });
+        Ok(())
     }
 
     /// Ends the batch in every step that follows.
     pub fn finish(&mut self) -> Result<()> {
         self.work.split = u64::MAX;
         self.next.iter_mut().try_for_each(|step| {
-            step.call(self.work, |operator, flow| operator.finish(flow))?;
-            Flow { next: &mut step.next, work: self.work }.finish()
+            step.call(self.work, &Vec::new, |operator, flow| operator.finish(flow))?;
+            Flow::new(&step.name, &mut step.next, self.work).finish()
         })
     }
 }

@@ -19,6 +19,8 @@ pub struct Options {
     pub(crate) state: Option<PathBuf>,
     pub(crate) workers: usize,
     pub(crate) follow: bool,
+    pub(crate) keep_open: bool,
+    pub(crate) dead_letters: Option<PathBuf>,
     pub(crate) batch_size: Option<u64>,
     pub(crate) max_pending: usize,
     pub(crate) max_attempts: u32,
@@ -42,6 +44,8 @@ impl Default for Options {
             state: None,
             workers: cores.min(KEY_GROUPS.into()),
             follow: false,
+            keep_open: false,
+            dead_letters: None,
             batch_size: None,
             max_pending: 3,
             max_attempts: 10,
@@ -78,6 +82,18 @@ impl Options {
     /// Whether to keep running at the end of the input.
     pub fn follow(self, follow: bool) -> Self {
         Self { follow, ..self }
+    }
+
+    /// Whether to leave windows open at the end of the input, for the next run. Otherwise they
+    /// fire, and later records for them are late.
+    pub fn keep_open(self, keep_open: bool) -> Self {
+        Self { keep_open, ..self }
+    }
+
+    /// Sets bad and late records aside, as JSON Lines in `folder`, and goes on. Otherwise a bad
+    /// record stops the job, and late ones are counted.
+    pub fn dead_letters(self, folder: impl AsRef<Path>) -> Self {
+        Self { dead_letters: Some(folder.as_ref().to_owned()), ..self }
     }
 
     /// The most records that a batch takes from one partition. By default the size adapts.

@@ -1,6 +1,7 @@
 //! Parcels: records on their way from one stage to a partition of another.
 
 use super::operator::{Chunk, Flow};
+use super::stamp::Stamp;
 use crate::codec::Data;
 use crate::codec::value::{self, Blob};
 use crate::error::Result;
@@ -13,15 +14,23 @@ pub(crate) fn decode<T: Data>(bytes: &[u8]) -> Result<Box<dyn Chunk>> {
     Ok(Box::new(value::decode::<Vec<T>>(bytes)?))
 }
 
+/// A stage, and one of its senders.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Port {
+    pub stage: usize,
+    pub sender: usize,
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Parcel {
-    pub stage: usize,
+    pub port: Port,
     pub partition: usize,
     /// Set by the sender: the worker that holds that partition for this batch.
     pub worker: usize,
     pub txid: u64,
     pub order: Order,
     payload: Payload,
+    stamps: Vec<Stamp>,
 }
 
 /// A stage takes its parcels in this order, so records of one split, and one source partition's
@@ -54,9 +63,16 @@ impl Payload {
 }
 
 impl Parcel {
-    pub fn new(stage: usize, partition: usize, split: u64, payload: Payload) -> Self {
+    pub fn new(
+        port: Port,
+        partition: usize,
+        split: u64,
+        payload: Payload,
+        stamps: Vec<Stamp>,
+    ) -> Self {
         Self {
-            stage,
+            port,
+            stamps,
             partition,
             worker: 0,
             txid: 0,
@@ -66,13 +82,15 @@ impl Parcel {
     }
 
     /// Pushes the records into the receiving stage.
-    pub fn deliver(self, decode: Decode, flow: &mut Flow) -> Result<()> {
+    pub fn deliver(self, decode: &[Decode], flow: &mut Flow) -> Result<()> {
         let mut chunk = match self.payload {
             Payload::Objects { chunk, .. } => chunk,
-            Payload::Bytes(bytes) => decode(&bytes.map_err(crate::Error::failed)?)?,
+            Payload::Bytes(bytes) => {
+                decode[self.port.sender](&bytes.map_err(crate::Error::failed)?)?
+            }
         };
-        flow.work.split = self.order.split;
-        flow.emit(&mut *chunk).map_err(|error| error.trace(|_| None))
+        (flow.work.split, flow.work.sender) = (self.order.split, self.port.sender);
+        flow.emit_stamped(&mut *chunk, &|| self.stamps.clone())
     }
 }
 

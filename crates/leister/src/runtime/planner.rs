@@ -2,17 +2,23 @@
 
 use super::generation::{Failure, Halt, Message, Shared};
 use super::outside;
-use super::spouts::{Batch, Planning};
+use super::spouts::{Batch, Input, Planning};
+use super::timekeeper::{Timekeeper, agendas};
+use super::watermarks::SpoutTime;
 use crate::changelog::ledger::{Entry, Intent, StoredInput};
+use crate::changelog::times::Agenda;
 use crate::error::{Result, contain};
 use crate::fault::Point;
 use crate::io::spout::{Allowance, Replay};
 use crate::txn::Attempt;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 const POLL: Duration = Duration::from_millis(25);
+/// How often to look whether the batches before have been read, or have committed.
+const SOON: Duration = Duration::from_micros(500);
 
 pub(super) enum Request {
     Plan {
@@ -28,13 +34,35 @@ struct Planner<'a> {
     checked_outside: bool,
     halt: &'a Halt,
     spouts: Vec<Box<dyn Planning>>,
+    time: Timekeeper<'a>,
     clock_ms: u64,
+    /// The last batch, until its event time is known.
+    reading: Option<Arc<Batch>>,
+    /// The tables to be loaded first that have not been read to their end in this run.
+    loading: BTreeSet<usize>,
+    /// Whether the clock has had its last turn, after the end of the input.
+    has_woken: bool,
+    /// Whether the last batch closed windows, whose result decides the next.
+    has_flushed: bool,
+    backlog: u64,
 }
 
 enum Planned {
-    Batch(Batch),
+    Batch(Arc<Batch>),
     Wait(Duration),
     Exhausted,
+}
+
+/// What the spouts give for one batch.
+#[derive(Default)]
+struct Gathered {
+    inputs: Vec<Input>,
+    times: Vec<Option<SpoutTime>>,
+    backlog: u64,
+    unused_bytes: u64,
+    gaps: Vec<String>,
+    waiting: bool,
+    poll: Option<Duration>,
 }
 
 pub(super) fn run(shared: &Arc<Shared>, halt: &Halt, requests: Receiver<Request>) -> Result<()> {
@@ -43,7 +71,7 @@ pub(super) fn run(shared: &Arc<Shared>, halt: &Halt, requests: Receiver<Request>
     while let Ok(Request::Plan { attempt, allowance_bytes }) = requests.recv() {
         let message = loop {
             match planner.plan(attempt, allowance_bytes) {
-                Ok(Planned::Batch(batch)) => break Message::Planned(Arc::new(batch)),
+                Ok(Planned::Batch(batch)) => break Message::Planned(batch),
                 Ok(Planned::Wait(delay)) if may_go_on(delay) => {}
                 Ok(Planned::Wait(_) | Planned::Exhausted) => break Message::Exhausted(attempt),
                 Err(error) => {
@@ -75,72 +103,159 @@ pub(super) fn run(shared: &Arc<Shared>, halt: &Halt, requests: Receiver<Request>
 
 impl<'a> Planner<'a> {
     fn resume(shared: &'a Arc<Shared>, halt: &'a Halt) -> Result<Self> {
-        let ledger = shared.storage.changelog().ledger().clone();
-        let spouts = shared.dataflow.parts.spouts.iter().map(|spout| {
+        let (ledger, parts) = (shared.storage.changelog().ledger().clone(), &shared.dataflow.parts);
+        let spouts = parts.spouts.iter().map(|spout| {
             let positions = ledger.positions.get(&spout.name).cloned().unwrap_or_default();
             spout.part.clone().resume(&positions).map_err(|error| {
                 error.at(format_args!("the position of the spout {:?}", spout.name))
             })
         });
-        let spouts = spouts.collect::<Result<_>>()?;
-        Ok(Self { shared, checked_outside: false, halt, spouts, clock_ms: ledger.clock_ms })
+        let now_ms = ledger.clock_ms.max(shared.options.clock.now_ms());
+        Ok(Self {
+            shared,
+            checked_outside: false,
+            halt,
+            spouts: spouts.collect::<Result<_>>()?,
+            time: Timekeeper::new(parts, &ledger, now_ms as i64),
+            clock_ms: ledger.clock_ms,
+            reading: None,
+            loading: parts.loaded_first.iter().map(|&(table, _)| table).collect(),
+            has_woken: false,
+            has_flushed: false,
+            backlog: ledger.backlog,
+        })
     }
 
     fn plan(&mut self, attempt: Attempt, allowance_bytes: u64) -> Result<Planned> {
-        let Shared { options, dataflow, spout_context, storage, .. } = &**self.shared;
+        let Shared { options, dataflow, storage, budget, .. } = &**self.shared;
         if !std::mem::replace(&mut self.checked_outside, true) {
             outside::check_states(self.shared, self.halt, attempt)?;
         }
-        let (mut intent, must_run) = {
+        match self.reading.take_if(|batch| batch.is_read()) {
+            Some(batch) => self.time.absorb(&batch.time),
+            None if self.reading.is_some() => return Ok(Planned::Wait(SOON)),
+            None => {}
+        }
+        let steps = &dataflow.parts.timed_steps;
+        let (stored, is_next, is_bound, agendas) = {
             let changelog = storage.changelog();
             let ledger = changelog.ledger();
-            let fresh = || Intent { clock_ms: options.clock.now_ms(), ..Intent::default() };
-            let intent = ledger.intents.get(&attempt.txid).cloned().unwrap_or_else(fresh);
-            // Even with no input now, a txid must run if it may have written outside, or if its
-            // input is fixed: otherwise the spouts that gave it none could never be asked again.
-            let must_run =
-                (ledger.bound && ledger.txid + 1 == attempt.txid) || !intent.inputs.is_empty();
-            (intent, must_run)
+            let stored = ledger.intents.get(&attempt.txid).cloned();
+            (stored, ledger.txid + 1 == attempt.txid, ledger.bound, agendas(steps, ledger))
         };
-        let bytes = (allowance_bytes / self.spouts.len().max(1) as u64).max(1);
-        let allowance = Allowance { bytes, batch_size: options.batch_size };
-
-        let (mut inputs, mut backlog, mut gaps) = (Vec::new(), 0u64, Vec::new());
-        let (mut waiting, mut poll) = (options.follow, None::<Duration>);
-        for (planning, spout) in self.spouts.iter_mut().zip(&dataflow.parts.spouts) {
-            if let Some(stored) = intent.inputs.get(&spout.name) {
-                inputs.push(planning.repeat(stored)?);
-                gaps.extend_from_slice(&stored.gaps);
-                continue;
-            }
-            let (input, report) = contain(&spout.name, || planning.plan(spout_context, allowance))?;
-            if spout.part.replay() == Replay::Transactional {
-                let stored = StoredInput {
-                    splits: input.splits.encode()?,
-                    moves: input.moves.clone(),
-                    gaps: report.gaps.clone(),
-                };
-                intent.inputs.insert(spout.name.clone(), stored);
-            }
-            inputs.push(input);
-            backlog = backlog.saturating_add(report.backlog);
-            gaps.extend(report.gaps);
-            waiting |= report.waiting;
-            poll = Some(report.poll_after.unwrap_or(POLL).min(poll.unwrap_or(Duration::MAX)));
+        let is_behind = agendas.iter().any(|agenda| agenda.behind);
+        if (is_behind || self.has_flushed) && !is_next {
+            return Ok(Planned::Wait(SOON));
         }
-        if inputs.iter().all(|input| input.is_empty()) && gaps.is_empty() && !must_run {
-            return Ok(if waiting {
-                Planned::Wait(poll.unwrap_or(POLL))
+        let mut intent = stored.unwrap_or_else(|| {
+            // With the clock held too, timers that keep setting new ones come to an end.
+            let clock_ms = if is_behind && !options.follow { 0 } else { options.clock.now_ms() };
+            Intent { clock_ms, quota: budget.quota(options.max_pending), ..Intent::default() }
+        });
+        (intent.attempt, intent.clock_ms) = (attempt.number, self.clock_ms.max(intent.clock_ms));
+        // Even with no input now, a txid must run if it may have written outside, or if its input
+        // is fixed: otherwise the spouts that gave it none could never be asked again.
+        let must_run = (is_bound && is_next) || !intent.inputs.is_empty() || intent.flush.is_some();
+
+        let takes_input = !is_behind && intent.flush.is_none();
+        let Gathered { inputs, times, backlog, unused_bytes, gaps, waiting, poll } =
+            self.gather(&mut intent, allowance_bytes, takes_input)?;
+        let mut time = self.time.batch_time(times, &intent);
+        if inputs.iter().any(|input| !input.is_empty()) || !gaps.is_empty() {
+            self.has_woken = false;
+        } else if !must_run && !is_behind {
+            // What the batches in flight leave to do is known once they have committed.
+            if !steps.is_empty() && !is_next {
+                return Ok(Planned::Wait(SOON));
+            }
+            // All input was held back for a spout that has turned out to have none.
+            if backlog > 0 && !(steps.is_empty() && dataflow.parts.loaded_first.is_empty()) {
+                return Ok(Planned::Wait(2 * SOON));
+            }
+            let is_due = |(index, agenda): (usize, &Agenda)| {
+                let may_wake = waiting || !self.has_woken;
+                agenda.due.is_some_and(|due| due <= time.watermark(steps, index))
+                    || agenda.wake_ms.is_some_and(|wake_ms| may_wake && wake_ms <= time.clock_ms)
+            };
+            let is_open = |agenda: &Agenda| agenda.due.is_some_and(|due| due <= agenda.horizon);
+            if agendas.iter().enumerate().any(is_due) {
+                self.has_woken = true;
+            } else if waiting {
+                return Ok(Planned::Wait(poll.unwrap_or(POLL)));
+            } else if let Some(step) =
+                agendas.iter().position(is_open).filter(|_| !options.keep_open)
+            {
+                // One step at a time, since each may open windows in those that follow it.
+                time.flush = Some((step, agendas[step].horizon));
+                intent.flush = Some((steps[step].name.clone(), agendas[step].horizon));
             } else {
-                Planned::Exhausted
-            });
+                return Ok(Planned::Exhausted);
+            }
         }
 
-        self.clock_ms = self.clock_ms.max(intent.clock_ms);
-        (intent.attempt, intent.clock_ms) = (attempt.number, self.clock_ms);
+        (self.clock_ms, self.has_flushed) = (intent.clock_ms, intent.flush.is_some());
+        self.backlog = if takes_input { backlog } else { self.backlog };
         self.halt.append(storage, Entry::Intent { txid: attempt.txid, intent })?;
         options.faults.reach(Point::Planned, attempt.txid)?;
-        let clock_ms = self.clock_ms;
-        Ok(Planned::Batch(Batch { attempt, clock_ms, inputs, allowance_bytes, backlog, gaps }))
+        let batch = Arc::new(Batch {
+            attempt,
+            clock_ms: self.clock_ms,
+            inputs,
+            time,
+            allowance_bytes: allowance_bytes.saturating_sub(unused_bytes),
+            backlog: self.backlog,
+            gaps,
+        });
+        self.reading = (!dataflow.parts.time_rules.is_empty()).then(|| batch.clone());
+        Ok(Planned::Batch(batch))
+    }
+
+    /// Asks each spout for input, or repeats what `intent` has, and completes `intent`.
+    fn gather(&mut self, intent: &mut Intent, bytes: u64, takes_input: bool) -> Result<Gathered> {
+        let Shared { options, dataflow, spout_context, .. } = &**self.shared;
+        let bytes = (bytes / self.spouts.len().max(1) as u64).max(1);
+        let allowance = Allowance { bytes, batch_size: options.batch_size };
+        let mut all = Gathered { waiting: options.follow, ..Gathered::default() };
+        let (mut loaded, mut first_split) = (Vec::new(), 0);
+        for (at, (planning, spout)) in
+            self.spouts.iter_mut().zip(&dataflow.parts.spouts).enumerate()
+        {
+            let waits =
+                |&(table, stream): &(usize, usize)| stream == at && self.loading.contains(&table);
+            let (mut input, pace, gaps) = if let Some(stored) = intent.inputs.get(&spout.name) {
+                (planning.repeat(stored)?, stored.pace.clone(), stored.gaps.clone())
+            } else if !takes_input || dataflow.parts.loaded_first.iter().any(waits) {
+                all.unused_bytes += bytes;
+                all.backlog += u64::from(takes_input);
+                (planning.nothing(), self.time.standstill(at, takes_input), Vec::new())
+            } else {
+                let ahead = self.time.ahead(at);
+                let (input, mut report) = contain(&spout.name, || {
+                    planning.plan(spout_context, allowance, ahead.as_ref())
+                })?;
+                all.backlog = all.backlog.saturating_add(report.backlog);
+                all.unused_bytes += report.unused_bytes;
+                all.waiting |= report.waiting;
+                let poll = report.poll_after.unwrap_or(POLL);
+                all.poll = Some(all.poll.map_or(poll, |other| other.min(poll)));
+                loaded.extend((report.backlog == 0 && report.down.is_empty()).then_some(at));
+                let (gaps, waiting) =
+                    (std::mem::take(&mut report.gaps), options.follow || report.waiting);
+                (input, self.time.pace(at, report, waiting, intent.clock_ms as i64), gaps)
+            };
+            if spout.part.replay() == Replay::Transactional {
+                let (splits, moves) = (input.splits.encode()?, input.moves.clone());
+                let stored = StoredInput { splits, moves, gaps: gaps.clone(), pace: pace.clone() };
+                intent.inputs.insert(spout.name.clone(), stored);
+            }
+            let forgotten = input.moves.iter().filter(|(_, position)| position.is_none());
+            let forgotten = forgotten.map(|(partition, _)| partition.clone()).collect();
+            all.times.push(self.time.spout_time(at, pace, forgotten));
+            (input.first_split, first_split) = (first_split, first_split + input.splits.len());
+            all.inputs.push(input);
+            all.gaps.extend(gaps);
+        }
+        self.loading.retain(|table| !loaded.contains(table));
+        Ok(all)
     }
 }

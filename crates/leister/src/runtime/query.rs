@@ -72,17 +72,17 @@ impl Query<'_> {
                     &stage.steps,
                     shared,
                     &Halt::default(),
-                    partitions,
+                    (partition, partitions),
                     &partitions_of,
                 )?;
                 let mut work = Work { limits: Some(limits), ..Work::new(batch, view.clone()) };
-                let mut flow = Flow { next: &mut steps, work: &mut work };
+                let mut flow = Flow::new(&stage.name, &mut steps, &mut work);
                 match &stage.source {
                     Source::Exchange { decode, .. } => parcels
                         .extract_if(.., |parcel| {
-                            (parcel.stage, parcel.partition) == (at, partition)
+                            (parcel.port.stage, parcel.partition) == (at, partition)
                         })
-                        .try_for_each(|parcel| parcel.deliver(*decode, &mut flow))?,
+                        .try_for_each(|parcel| parcel.deliver(decode, &mut flow))?,
                     Source::Query | Source::Spout(_) => flow.emit(&mut vec![args.to_owned()])?,
                 }
                 flow.finish()?;

@@ -1,11 +1,14 @@
 //! Spouts with their types erased, and the batches planned from them.
 
+use super::letters::Reject;
 use super::operator::Flow;
+use super::stamp::Stamp;
+use super::watermarks::BatchTime;
 use crate::changelog::ledger::{Moves, Positions, StoredInput};
 use crate::codec::value::{self, Blob};
 use crate::error::Result;
-use crate::io::Emitter;
-use crate::io::spout::{Allowance, Plan, Replay, Report, Spout, SpoutContext};
+use crate::io::spout::{Ahead, Allowance, Origin, Plan, Replay, Report, Spout, SpoutContext};
+use crate::io::{Emitter, Trail};
 use crate::txn::Attempt;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,15 +19,44 @@ pub(crate) struct Batch {
     pub clock_ms: u64,
     /// One for each spout.
     pub inputs: Vec<Input>,
+    pub time: BatchTime,
+    /// How much of the allowance the spouts used.
     pub allowance_bytes: u64,
     pub backlog: u64,
     pub gaps: Vec<String>,
 }
 
+impl Batch {
+    pub fn is_read(&self) -> bool {
+        self.inputs.iter().all(|input| input.read.load(Ordering::SeqCst) == input.splits.len())
+    }
+
+    /// The spout of a split that is counted over the whole batch, and its own number for it.
+    fn find(&self, split: u64) -> (usize, usize) {
+        let spout = self.inputs.partition_point(|input| input.first_split as u64 <= split) - 1;
+        (spout, split as usize - self.inputs[spout].first_split)
+    }
+
+    /// The spout of a split, and where some of its records came from.
+    pub fn trace(&self, split: u32, numbers: &[usize]) -> (usize, Vec<Origin>) {
+        let (spout, split) = self.find(split.into());
+        (spout, self.inputs[spout].splits.trace(split, numbers))
+    }
+
+    /// Notes that the records of `split` bring its partition's watermark this far.
+    pub fn note_watermark(&self, split: u64, watermark: i64) {
+        let (spout, split) = self.find(split);
+        self.time.spouts[spout].iter().for_each(|time| time.note(split, watermark));
+    }
+}
+
 pub(crate) struct Input {
     pub splits: Box<dyn Splits>,
     pub moves: Moves,
+    /// How many splits the spouts before it have.
+    pub first_split: usize,
     claimed: AtomicUsize,
+    read: AtomicUsize,
 }
 
 impl Input {
@@ -32,6 +64,13 @@ impl Input {
     /// record, every split before it is being read already.
     pub fn claim(&self) -> Option<usize> {
         Some(self.claimed.fetch_add(1, Ordering::Relaxed)).filter(|&at| at < self.splits.len())
+    }
+
+    pub fn read(&self, split: usize, flow: &mut Flow) -> Result<()> {
+        flow.work.split = (self.first_split + split) as u64;
+        self.splits.read(split, flow)?;
+        self.read.fetch_add(1, Ordering::SeqCst);
+        Ok(())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -42,6 +81,7 @@ impl Input {
 pub(crate) trait Splits: Send + Sync {
     fn len(&self) -> usize;
     fn read(&self, index: usize, flow: &mut Flow) -> Result<()>;
+    fn trace(&self, index: usize, numbers: &[usize]) -> Vec<Origin>;
     fn encode(&self) -> Result<Blob>;
     fn committed(&self) -> Result<()>;
 }
@@ -55,7 +95,13 @@ pub(crate) trait AnySpout: Send + Sync {
 
 /// A spout with the positions that follow the last batch planned.
 pub(crate) trait Planning: Send {
-    fn plan(&mut self, context: &SpoutContext, allowance: Allowance) -> Result<(Input, Report)>;
+    fn plan(
+        &mut self,
+        context: &SpoutContext,
+        allowance: Allowance,
+        ahead: Option<&Ahead>,
+    ) -> Result<(Input, Report)>;
+    fn nothing(&self) -> Input;
     /// Takes a batch that an earlier attempt planned.
     fn repeat(&mut self, stored: &StoredInput) -> Result<Input>;
 }
@@ -88,21 +134,33 @@ struct Positioned<S: Spout> {
 impl<S: Spout> Positioned<S> {
     fn input(&self, splits: Vec<S::Split>, moves: Moves) -> Input {
         let splits = Box::new(TypedSplits { spout: self.spout.clone(), splits });
-        Input { splits, moves, claimed: AtomicUsize::new(0) }
+        Input { splits, moves, first_split: 0, claimed: 0.into(), read: 0.into() }
     }
 }
 
 impl<S: Spout> Planning for Positioned<S> {
-    fn plan(&mut self, context: &SpoutContext, allowance: Allowance) -> Result<(Input, Report)> {
-        let mut plan = Plan::new(context, allowance, &mut self.positions);
+    fn plan(
+        &mut self,
+        context: &SpoutContext,
+        allowance: Allowance,
+        ahead: Option<&Ahead>,
+    ) -> Result<(Input, Report)> {
+        let mut plan = Plan::new(context, allowance, ahead, &mut self.positions);
         self.spout.plan(&mut plan)?;
-        let Plan { moved, splits, report, .. } = plan;
+        let Plan { moved, splits, mut report, .. } = plan;
+        if ahead.is_some() {
+            report.partitions.extend(self.positions.keys().cloned());
+        }
         let encode = |name: String| {
             let position = self.positions.get(&name).map(value::encode).transpose()?;
             Ok((name, position))
         };
         let moves = moved.into_iter().map(encode).collect::<Result<_>>()?;
         Ok((self.input(splits, moves), report))
+    }
+
+    fn nothing(&self) -> Input {
+        self.input(Vec::new(), Moves::new())
     }
 
     fn repeat(&mut self, stored: &StoredInput) -> Result<Input> {
@@ -127,17 +185,28 @@ impl<S: Spout> Splits for TypedSplits<S> {
     }
 
     fn read(&self, index: usize, flow: &mut Flow) -> Result<()> {
-        let (split, batch) = (&self.splits[index], flow.work.batch);
-        let mut deliver = |chunk: &mut Vec<S::Record>| {
-            flow.work.vote.records_read += chunk.len() as u64;
-            flow.emit(chunk)
+        let (split, batch, go_on) = (&self.splits[index], flow.work.batch, flow.work.keeps_letters);
+        let place = flow.work.split;
+        let stamp = |number: usize| Stamp::read_from(place, number);
+        let mut deliver = |chunk: &mut Vec<S::Record>, trail: Trail| {
+            let records = chunk.len();
+            flow.work.vote.counts.read += records as u64;
+            let stamps = || trail.walk(records).map(|(at, passed)| stamp(at + passed)).collect();
+            flow.emit_stamped(chunk, &stamps)
         };
-        let read =
-            Emitter::run(&mut Vec::new(), &mut deliver, |out| self.spout.read(split, out, &batch));
-        read.map_err(|error| match error.record().and_then(|at| self.spout.locate(split, at)) {
-            Some(place) => error.at(place),
-            None => error,
-        })?
+        let read = Emitter::run(&mut Vec::new(), &mut deliver, |out| {
+            out.read(go_on, |out| self.spout.read(split, out, &batch))
+        });
+        for (number, error) in read.map_err(|error| error.trace(|at| stamp(at).origin()))?? {
+            let (step, reason) = (flow.step.clone(), error.to_string());
+            flow.work.vote.counts.read += 1;
+            flow.work.set_aside(Reject { stamp: stamp(number), step, reason, record: None });
+        }
+        Ok(())
+    }
+
+    fn trace(&self, index: usize, numbers: &[usize]) -> Vec<Origin> {
+        self.spout.trace(&self.splits[index], numbers)
     }
 
     fn encode(&self) -> Result<Blob> {

@@ -2,8 +2,8 @@
 
 use super::generation::{Failure, Generation, Message, Shared};
 use super::job::Progress;
-use super::operator::Vote;
 use super::spouts::Batch;
+use super::vote::{Counts, Vote};
 use super::{committer, planner};
 use crate::changelog::ledger::Entry;
 use crate::error::{Error, ErrorKind, Result, contain};
@@ -29,8 +29,7 @@ struct Supervisor<'a> {
     sizer: Sizer,
     planning: Option<Attempt>,
     batches: BTreeMap<u64, Tally>,
-    /// The batch being committed, and its records read and written.
-    committing: Option<(Arc<Batch>, u64, u64)>,
+    committing: Option<(Arc<Batch>, Counts)>,
     failure: Option<Failure>,
     stopped: bool,
 }
@@ -184,10 +183,14 @@ impl Supervisor<'_> {
         let committed = self.committing.take().filter(|_| durable);
         self.progress.change(|summary| {
             summary.records_written += exported;
-            if let Some((batch, read, written)) = &committed {
+            if let Some((batch, counts)) = &committed {
                 (summary.txid, summary.backlog) = (batch.attempt.txid, batch.backlog);
-                summary.records_read += read;
-                summary.records_written += written;
+                summary.records_read += counts.read;
+                summary.records_written += counts.written;
+                summary.records_dead += counts.dead;
+                summary.records_late += counts.late;
+                summary.max_lateness =
+                    summary.max_lateness.max(Duration::from_millis(counts.latest_ms));
                 summary.gaps += batch.gaps.len() as u64;
             }
         });
@@ -258,7 +261,7 @@ impl Supervisor<'_> {
     fn commit(&mut self, attempt: Attempt) {
         let Tally { batch, votes, longest } =
             self.batches.remove(&attempt.txid).expect("a batch with votes was dispatched");
-        if batch.backlog > 0 {
+        if batch.backlog > 0 && votes.counts.read > 0 {
             let Batch { allowance_bytes, .. } = *batch;
             self.sizer.observe(Cost {
                 allowance_bytes,
@@ -266,7 +269,7 @@ impl Supervisor<'_> {
                 memory_bytes: votes.memory_bytes,
             });
         }
-        self.committing = Some((batch.clone(), votes.records_read, votes.records_written));
+        self.committing = Some((batch.clone(), votes.counts));
         self.ask_committer(committer::Request::Commit(batch, votes));
     }
 

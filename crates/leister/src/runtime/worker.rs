@@ -3,9 +3,11 @@
 use super::dataflow::{Source, Stage};
 use super::exchange::{Connection, Exchange};
 use super::generation::{Failure, Halt, Message, Shared};
-use super::operator::{Flow, Step, Vote, Work};
+use super::letters;
+use super::operator::{Flow, Step, Work};
 use super::spouts::Batch;
-use crate::error::{Result, contain};
+use super::vote::Vote;
+use crate::error::{Error, Result, contain};
 use crate::fault::Point;
 use crate::io::BatchInfo;
 use std::cmp::Reverse;
@@ -23,8 +25,8 @@ struct Worker<'a> {
     /// The batches not yet voted for, in order.
     batches: VecDeque<(Arc<Batch>, Vote)>,
     parcels_sent: u64,
-    /// The spout and split being read, for a failure to name.
-    reading: Option<(usize, usize)>,
+    /// The split being read, for a failure to name.
+    reading: Option<u32>,
 }
 
 struct RunningStage {
@@ -50,13 +52,27 @@ pub(super) fn run(
         };
         if let Err(error) = worker.advance(stage, &batch) {
             let (attempt, halt) = (Some(batch.attempt), Some(halt.clone()));
-            shared.tell(Message::Failed(Failure { error, attempt, halt, reading: worker.reading }));
+            let reading = error.origin().or(worker.reading.map(|split| (split, u32::MAX)));
+            let error = name_the_record(error, &batch);
+            shared.tell(Message::Failed(Failure { error, attempt, halt, reading }));
             break;
         }
         worker.exchange.step();
         shared.make_way_for_queries();
     }
     Ok(())
+}
+
+fn name_the_record(error: Error, batch: &Batch) -> Error {
+    let Some((split, number)) = error.origin() else { return error };
+    let error = match error.can_be_set_aside() {
+        true => error.with_advice("--dead-letters DIR sets such records aside"),
+        false => error,
+    };
+    match batch.trace(split, &[number as usize]).1.first() {
+        Some(origin) => error.at(&origin.position),
+        None => error,
+    }
 }
 
 impl<'a> Worker<'a> {
@@ -73,7 +89,10 @@ impl<'a> Worker<'a> {
         let mut stages = Vec::new();
         for (at, spec) in specs.iter().enumerate() {
             exchange.advance(at, txid);
-            let steps = Step::build(&spec.steps, shared, halt, partitions_of(at), &partitions_of)?;
+            let (partitions, is_member) = (partitions_of(at), spec.width.includes(index));
+            let specs = if is_member { &spec.steps[..] } else { &[] };
+            let steps =
+                Step::build(specs, shared, halt, (index % partitions, partitions), &partitions_of)?;
             stages.push(RunningStage { steps, txid, work: None });
         }
         Ok(Self {
@@ -110,7 +129,7 @@ impl<'a> Worker<'a> {
     }
 
     /// Does one piece of a stage's work on a batch: one split, or all that is left.
-    fn advance(&mut self, at: usize, batch: &Batch) -> Result<()> {
+    fn advance(&mut self, at: usize, batch: &Arc<Batch>) -> Result<()> {
         let (spec, workers) = (&self.shared.dataflow.stages[at], self.shared.options.workers);
         let (txid, started) = (batch.attempt.txid, Instant::now());
         let mut vote = Vote::default();
@@ -119,10 +138,20 @@ impl<'a> Worker<'a> {
                 let (attempt, partitions) = (batch.attempt.number, spec.width.partitions(workers));
                 let info =
                     BatchInfo { txid, attempt, clock_ms: batch.clock_ms, partition, partitions };
-                Work::new(info, self.shared.storage.view())
+                let keeps_letters = self.shared.options.dead_letters.is_some();
+                let work = Work::new(info, self.shared.storage.view());
+                Work { plan: Some(batch.clone()), keeps_letters, ..work }
             });
             let finished = self.work_on(at, batch, &mut work)?;
             self.send_parcels(at, &mut work);
+            if !work.rejects.is_empty() {
+                letters::stage(
+                    self.shared,
+                    batch,
+                    std::mem::take(&mut work.rejects),
+                    &mut work.vote,
+                )?;
+            }
             work.vote.time += started.elapsed();
             if !finished {
                 self.stages[at].work = Some(work);
@@ -138,15 +167,13 @@ impl<'a> Worker<'a> {
     /// Says whether the stage has finished the batch.
     fn work_on(&mut self, at: usize, batch: &Batch, work: &mut Work) -> Result<bool> {
         let Shared { dataflow, options, .. } = &**self.shared;
-        let mut flow = Flow { next: &mut self.stages[at].steps, work };
+        let mut flow = Flow::new(&dataflow.stages[at].name, &mut self.stages[at].steps, work);
         match &dataflow.stages[at].source {
             &Source::Spout(spout) => {
                 let input = &batch.inputs[spout];
                 if let Some(split) = input.claim() {
-                    (flow.work.split, self.reading) = (split as u64, Some((spout, split)));
-                    contain(&dataflow.parts.spouts[spout].name, || {
-                        input.splits.read(split, &mut flow)
-                    })?;
+                    self.reading = Some((input.first_split + split) as u32);
+                    contain(&dataflow.parts.spouts[spout].name, || input.read(split, &mut flow))?;
                     self.reading = None;
                     return Ok(false);
                 }
@@ -160,7 +187,7 @@ impl<'a> Worker<'a> {
                     if self.halt.is_set() {
                         return Ok(false);
                     }
-                    parcel.deliver(*decode, &mut flow)?;
+                    parcel.deliver(decode, &mut flow)?;
                     self.shared.make_way_for_queries();
                 }
             }
@@ -173,7 +200,7 @@ impl<'a> Worker<'a> {
         for parcel in &mut work.parcels {
             parcel.txid = work.batch.txid;
             parcel.worker =
-                stages[parcel.stage].width.worker_of(parcel.partition, parcel.txid, workers);
+                stages[parcel.port.stage].width.worker_of(parcel.partition, parcel.txid, workers);
             (parcel.order.from_stage, parcel.order.from_worker) = (at, self.index);
             parcel.order.sequence = self.parcels_sent;
             self.parcels_sent += 1;

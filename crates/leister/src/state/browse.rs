@@ -1,7 +1,9 @@
 //! Reading a state without the job's types, with keys as people type them.
 
 use super::View;
+use crate::changelog::cursor::{Cursor, Row};
 use crate::changelog::ledger::StateId;
+use crate::changelog::shape::RowKind;
 use crate::codec::key::{self, GROUP_BYTES};
 use crate::codec::untyped::Untyped;
 use crate::codec::value;
@@ -11,7 +13,38 @@ use serde::Serialize;
 #[derive(Debug, Serialize)]
 pub(crate) struct UntypedRow {
     pub key: Untyped,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<Untyped>,
+    /// A map entry's key, or a timer's domain and time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub entry: Option<Untyped>,
     pub value: Option<Untyped>,
+}
+
+impl UntypedRow {
+    pub(super) fn read(kind: RowKind, row: Row) -> Result<Self> {
+        let mut rest = row.key.get(GROUP_BYTES..).unwrap_or_default();
+        let key = key::read(&mut rest)?;
+        let mut part = || (!rest.is_empty()).then(|| key::read(&mut rest)).transpose();
+        let namespace = part()?.filter(|namespace| *namespace != Untyped::Null);
+        let entry = part()?.filter(|_| kind != RowKind::List);
+        Ok(Self { key, namespace, entry, value: row.value.map(value::decode).transpose()? })
+    }
+}
+
+/// Gives `visit` each live row with its stored size, until it returns false.
+fn visit_rows(
+    mut rows: Box<dyn Cursor>,
+    kind: RowKind,
+    mut visit: impl FnMut(UntypedRow, usize) -> Result<bool>,
+) -> Result<()> {
+    while let Some(row) = rows.row() {
+        if row.value.is_some() && !visit(UntypedRow::read(kind, row)?, row.stored_bytes())? {
+            break;
+        }
+        rows.advance()?;
+    }
+    Ok(())
 }
 
 impl View {
@@ -32,37 +65,30 @@ impl View {
         self.range(state, &[], None)?.row().map(|row| key::read_row(row.key)).transpose()
     }
 
-    pub fn browse_key(&self, state: StateId, text: &str) -> Result<UntypedRow> {
-        let ((key, bytes), mut found) = (self.parse_key(state, text)?, Vec::new());
+    /// Visits the rows of one key, in all its namespaces, and returns the key as it was understood.
+    pub fn browse_key(
+        &self,
+        (state, kind): (StateId, RowKind),
+        text: &str,
+        visit: impl FnMut(UntypedRow, usize) -> Result<bool>,
+    ) -> Result<Untyped> {
+        let (key, bytes) = self.parse_key(state, text)?;
         let row = [&key::group_of(&bytes).to_be_bytes()[..], &bytes].concat();
-        let value =
-            self.get(state, &row, &mut found)?.then(|| value::decode(&found)).transpose()?;
-        Ok(UntypedRow { key, value })
+        visit_rows(self.range(state, &row, Some(&key::end_of(&row)))?, kind, visit)?;
+        Ok(key)
     }
 
-    /// Gives `visit` the rows from `from` up to but not including `to`, in key order and with their
-    /// stored size, until it returns false.
+    /// Visits the rows of the keys from `from` up to but not including `to`, in key order.
     pub fn browse(
         &self,
-        state: StateId,
+        (state, kind): (StateId, RowKind),
         from: Option<&str>,
         to: Option<&str>,
-        mut visit: impl FnMut(UntypedRow, usize) -> Result<bool>,
+        visit: impl FnMut(UntypedRow, usize) -> Result<bool>,
     ) -> Result<()> {
         let bound =
             |text: Option<&str>| text.map(|text| Ok(self.parse_key(state, text)?.1)).transpose();
         let (from, to): (Result<_>, Result<_>) = (bound(from), bound(to));
-        let mut rows = self.scan(state, &from?.unwrap_or_default(), to?.as_deref())?;
-        while let Some(row) = rows.row() {
-            if let Some(bytes) = row.value {
-                let untyped =
-                    UntypedRow { key: key::read_row(row.key)?, value: Some(value::decode(bytes)?) };
-                if !visit(untyped, row.key.len() - GROUP_BYTES + bytes.len())? {
-                    break;
-                }
-            }
-            rows.advance()?;
-        }
-        Ok(())
+        visit_rows(self.scan(state, &from?.unwrap_or_default(), to?.as_deref())?, kind, visit)
     }
 }

@@ -28,4 +28,11 @@ impl Budget {
             changelog_slack_bytes: (memory_bytes / 4).min(32 << 20),
         }
     }
+
+    /// How many timers each key group of a step may fire in one batch, taking one and its output
+    /// to need 256 bytes.
+    pub fn quota(&self, max_pending: usize) -> u32 {
+        let groups = usize::from(crate::codec::key::KEY_GROUPS);
+        (self.batch_bytes / max_pending / groups / 256).clamp(16, 4096) as u32
+    }
 }

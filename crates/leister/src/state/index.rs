@@ -26,6 +26,10 @@ impl Index {
         Self { slots, len: 0 }
     }
 
+    pub fn with_room_for(entries: usize) -> Self {
+        Self::with_slots((entries * 2).next_power_of_two().max(MIN_SLOTS))
+    }
+
     pub fn bytes(&self) -> usize {
         size_of_val(&self.slots[..])
     }

@@ -26,10 +26,15 @@ fn usable_mark(
 /// The rows for a tool, which changes none on disk: what the store lacks is read into memory.
 pub(crate) fn read_only_view(recovered: &Recovered) -> Result<Arc<View>> {
     let (ledger, mut tail) = (recovered.ledger(), Tail::default());
-    let mut store = store::open(Backend::Disk, recovered.root(), TOOL_CACHE_BYTES)?;
-    let mark = usable_mark(recovered, &ledger.catalog, &*store)?;
-    if mark.is_none() {
-        store = store::open(Backend::Memory, recovered.root(), 0)?;
+    let (mut store, mut mark) = (store::open(Backend::Memory, recovered.root(), 0)?, None::<Mark>);
+    let on_disk =
+        [Backend::Disk].into_iter().chain(cfg!(feature = "rocksdb").then_some(Backend::RocksDb));
+    for backend in on_disk {
+        let other = store::open(backend, recovered.root(), TOOL_CACHE_BYTES)?;
+        let other_mark = usable_mark(recovered, &ledger.catalog, &*other)?;
+        if other_mark.map(|mark| mark.txid) > mark.map(|mark| mark.txid) {
+            (store, mark) = (other, other_mark);
+        }
     }
     recovered.replay(mark.map(|mark| mark.txid), |state, run| tail.push(state, Arc::new(run)))?;
     Ok(Arc::new(View { txid: ledger.txid, tail, flushing: Tail::default(), store: store.reader() }))

@@ -3,7 +3,7 @@
 use super::*;
 use crate::changelog::Recovered;
 use crate::changelog::ledger::{Catalog, CommitRecord, Item};
-use crate::codec::key;
+use crate::codec::{key, serializer, value};
 use crate::disk::Disk;
 use crate::disk::simulated::SimulatedDisk;
 use crate::error::Result;
@@ -26,16 +26,16 @@ const BUDGET: Budget = Budget {
 
 fn start(disk: &Disk, root: &Path, backend: Backend) -> Result<Arc<Storage>> {
     let catalog = Catalog {
-        items: [("rows".into(), Item::State { id: 1 })].into(),
+        items: [("rows".into(), Item::State { id: 1, shape: Default::default() })].into(),
         last_state_id: 1,
-        drops: 0,
+        ..Catalog::default()
     };
     let recovered = Recovered::open(disk.clone(), root, "job", false)?;
-    Storage::start(recovered, &catalog, root, backend, BUDGET, |_| Ok(()))
+    Storage::start(recovered, &catalog, &[], backend, BUDGET, |_| Ok(()))
 }
 
 fn rows(storage: &Storage) -> Vec<(i32, String)> {
-    storage.view().rows(1).unwrap().map(Result::unwrap).collect()
+    storage.view().rows(1, |bytes| value::decode(bytes)).unwrap().map(Result::unwrap).collect()
 }
 
 fn change_some_rows(
@@ -48,7 +48,7 @@ fn change_some_rows(
     for _ in 0..rng.usize(..30) {
         let key = rng.i32(-40..40);
         key::write_row(&key, &mut row)?;
-        let slot = table.slot(&row, table.prefetch(&row));
+        let slot = table.slot(&row);
         table.load(view)?;
         assert_eq!(table.get(slot), model.get(&key));
         let value = (rng.u8(..4) > 0).then(|| rng.u64(..).to_string());
@@ -78,11 +78,12 @@ impl History {
         let mut model = self.models[txid].clone();
         assert_eq!(rows(storage), Vec::from_iter(model.clone()));
 
-        let mut table = Table::new(1, &storage.view(), BUDGET.table_bytes)?;
+        let mut table =
+            Table::new(1, serializer::with_serde(), false, &storage.view(), BUDGET.table_bytes)?;
         let mut sealed = VecDeque::new();
         for txid in (txid as u64 + 1..).take(batches) {
             change_some_rows(rng, &mut table, &storage.view(), &mut model)?;
-            sealed.push_back((txid, table.seal(txid)?, model.clone()));
+            sealed.push_back((txid, table.seal(txid, &storage.view())?, model.clone()));
             // The table runs ahead of the commits, and none of that may show.
             while let Some((txid, delta, model)) = sealed.pop_front_if(|_| rng.u8(..3) > 0) {
                 self.models.push(model.clone());

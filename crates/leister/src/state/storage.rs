@@ -2,16 +2,16 @@
 //! both of them short.
 
 use super::budget::Budget;
+use super::layers::Delta;
+use super::migrate::{Migration, rows_after};
 use super::restore::restore;
 use super::store::{self, Backend, Mark, Reader, Store};
-use super::table::Delta;
 use super::view::{Tail, View};
 use crate::changelog::cursor::{Cursor, Row};
 use crate::changelog::ledger::{Catalog, CommitRecord, Entry, RunInfo, StateId};
 use crate::changelog::{Changelog, PendingSnapshot, Recovered};
 use crate::error::{Error, Result, contain};
 use crate::sync::{lock, spawn};
-use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, mpsc};
 use std::thread::JoinHandle;
@@ -50,23 +50,36 @@ fn reap(thread: &mut Option<JoinHandle<Result<()>>>, wait: bool) -> Result<()> {
 }
 
 impl Storage {
-    /// Brings the store up to the last commit and, if `check` accepts the rows, starts writing
-    /// under `catalog`.
+    /// Brings the store up to the last commit and, if `check` accepts the rows, applies
+    /// `migrations` and starts writing under `catalog`.
     pub fn start(
         recovered: Recovered,
         catalog: &Catalog,
-        root: &Path,
+        migrations: &[Migration],
         backend: Backend,
         budget: Budget,
         check: impl FnOnce(&View) -> Result<()>,
     ) -> Result<Arc<Self>> {
-        let store = store::open(backend, root, budget.store_cache_bytes)?;
-        let (tail, unflushed_bytes) = restore(&recovered, catalog, &*store, backend, budget)?;
+        let store = store::open(backend, recovered.root(), budget.store_cache_bytes)?;
         let (job_id, txid) = (recovered.id(), recovered.ledger().txid);
-        let view = View { txid, tail, flushing: Tail::default(), store: store.reader() };
+        let open_view = |recovered: &Recovered, catalog: &Catalog| {
+            let (tail, bytes) = restore(recovered, catalog, &*store, backend, budget)?;
+            Ok::<_, Error>((
+                View { txid, tail, flushing: Tail::default(), store: store.reader() },
+                bytes,
+            ))
+        };
+        let (mut view, mut unflushed_bytes) = open_view(&recovered, catalog)?;
         check(&view)?;
         let mut changelog = Changelog::start(recovered)?;
-        if changelog.ledger().catalog != *catalog {
+        if !migrations.is_empty() {
+            let rows = catalog.states().map(|(_, id)| Ok((id, rows_after(&view, id, migrations)?)));
+            let snapshot = changelog.begin_snapshot()?.write(rows.collect::<Result<_>>()?)?;
+            let catalog = Catalog { drops: catalog.drops + 1, ..catalog.clone() };
+            changelog.finish_snapshot(Entry::Migration(snapshot, catalog.clone()))?;
+            drop(view);
+            (view, unflushed_bytes) = open_view(&changelog.reread(), &catalog)?;
+        } else if changelog.ledger().catalog != *catalog {
             changelog.append(Entry::Catalog(catalog.clone()), &[])?;
         }
         Ok(Arc::new(Self {
@@ -115,11 +128,12 @@ impl Storage {
     }
 
     /// Starts whatever background work is due, and waits for it only if it has fallen far behind.
-    pub fn maintain(self: &Arc<Self>) -> Result<()> {
+    /// Says whether any is under way, after which more may be due.
+    pub fn maintain(self: &Arc<Self>) -> Result<bool> {
         let background = &mut *lock(&self.background);
         let tail = self.view().tail.clone();
         let limit = match self.backend {
-            Backend::Disk => self.budget.tail_bytes,
+            Backend::Disk | Backend::RocksDb => self.budget.tail_bytes,
             // Its flush copies every row, so the tail must grow with them.
             Backend::Memory => {
                 self.budget.tail_bytes.max(self.changelog().ledger().live_bytes() as usize)
@@ -130,12 +144,10 @@ impl Storage {
         reap(&mut background.snapshot, false)?;
 
         let mut changelog = self.changelog();
-        let worth_a_snapshot =
-            2 * changelog.ledger().live_bytes() + self.budget.changelog_slack_bytes;
-        let wants_snapshot = background.snapshot.is_none() && changelog.bytes() > worth_a_snapshot;
-        let Some(store) = lock(&self.store).clone() else { return Ok(()) };
+        let wants_snapshot = background.snapshot.is_none() && self.wants_snapshot(&changelog);
+        let Some(store) = lock(&self.store).clone() else { return Ok(false) };
         if background.flush.is_some() || (fullness == 0 && !wants_snapshot) {
-            return Ok(());
+            return Ok(background.flush.is_some() || background.snapshot.is_some());
         }
 
         // A snapshot is always read from the store, so the store is never older than the snapshot.
@@ -164,7 +176,7 @@ impl Storage {
             let _ = flushed.send(reader);
             Ok(())
         })?);
-        Ok(())
+        Ok(true)
     }
 
     fn snapshot(
@@ -175,7 +187,12 @@ impl Storage {
     ) -> Result<()> {
         let rows = states.iter().map(|&state| Ok((state, reader.range(state, &[], None)?)));
         let info = pending.write(self.cancellable(rows.collect::<Result<_>>()?))?;
-        self.changelog().finish_snapshot(info)
+        drop(reader);
+        self.changelog().finish_snapshot(Entry::Snapshot(info))?;
+        // A store compacts as rows come in, so one that has mostly lost rows needs to be told.
+        let store = lock(&self.store).clone();
+        let worth_it = 4 * info.bytes + self.budget.changelog_slack_bytes;
+        store.filter(|store| store.disk_bytes() > worth_it).map_or(Ok(()), |store| store.compact())
     }
 
     fn cancellable(
@@ -186,16 +203,29 @@ impl Storage {
         states.into_iter().map(|(state, rows)| (state, wrap(rows))).collect()
     }
 
-    /// Waits for a snapshot under way. A job that is run often and briefly would otherwise never
-    /// finish one.
-    pub fn finish_snapshot(&self) -> Result<()> {
-        let background = &mut *lock(&self.background);
-        reap(&mut background.flush, background.snapshot.is_some())?;
-        reap(&mut background.snapshot, true)
+    /// Takes a snapshot if one is due, and waits for it. A job that is run often and briefly would
+    /// otherwise never finish one.
+    pub fn finish_snapshot(self: &Arc<Self>) -> Result<()> {
+        for is_last in [false, true] {
+            let wants_snapshot = self.wants_snapshot(&self.changelog());
+            {
+                let background = &mut *lock(&self.background);
+                reap(&mut background.flush, wants_snapshot || background.snapshot.is_some())?;
+                reap(&mut background.snapshot, true)?;
+            }
+            if !is_last && self.wants_snapshot(&self.changelog()) {
+                self.maintain()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn wants_snapshot(&self, changelog: &Changelog) -> bool {
+        changelog.bytes() > 2 * changelog.ledger().live_bytes() + self.budget.changelog_slack_bytes
     }
 
     #[cfg(test)]
-    pub fn finish_background_work(&self) -> Result<()> {
+    pub fn finish_background_work(self: &Arc<Self>) -> Result<()> {
         let flushed = reap(&mut lock(&self.background).flush, true);
         flushed.and(self.finish_snapshot())
     }

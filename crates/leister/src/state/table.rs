@@ -2,32 +2,23 @@
 //! changed.
 
 use super::index::Index;
+use super::layers::{Delta, Layers};
+use super::ttl::{UNSTAMPED, append_stamp, split_stamp};
 use super::view::View;
-use crate::changelog::cursor::{Row, sort_prefix};
+use crate::changelog::cursor::{Cursor, Row, sort_prefix};
 use crate::changelog::ledger::StateId;
 use crate::changelog::run::Run;
-use crate::codec::{Data, value};
+use crate::codec::serializer::Codec;
 use crate::error::{Error, Result};
 use crate::hint;
 use foldhash::fast::RandomState;
 use smallvec::SmallVec;
-use std::collections::VecDeque;
 use std::hash::{BuildHasher, Hasher};
-use std::sync::Arc;
 
 /// The longest encoded value.
 const MAX_VALUE_BYTES: usize = 64 << 20;
 /// How far ahead of a pass over scattered entries they are prefetched.
 const PREFETCH_DISTANCE: usize = 16;
-
-/// What one worker changed in one state in one batch.
-pub(crate) struct Delta {
-    pub state: StateId,
-    pub run: Arc<Run>,
-    pub growth: i64,
-    /// What the batch made the worker hold: the run, and the rows that it brought into the cache.
-    pub memory_bytes: usize,
-}
 
 /// Stands for a row until the batch is sealed.
 #[derive(Clone, Copy)]
@@ -44,37 +35,54 @@ struct Entry<V> {
 }
 
 pub(crate) struct Table<V> {
-    state: StateId,
+    layers: Layers,
+    codec: Codec<V>,
     index: Index,
     hasher: RandomState,
     entries: Vec<Entry<V>>,
+    /// One for each entry, if the state has a time to live.
+    stamps: Option<Vec<i64>>,
     dirty: Vec<u32>,
+    /// How many entries hold a row, as last sealed or loaded.
+    live: usize,
     /// The entries from here on have not been looked up below the cache yet.
     loaded: usize,
     /// Whether every row is in the cache, so that a miss needs no look-up.
     complete: bool,
-    /// This worker's runs that the view may not have yet, oldest first.
-    sealed: VecDeque<(u64, Arc<Run>)>,
+    scratch: Vec<u8>,
     heap_bytes: usize,
     bytes_at_last_seal: usize,
     budget_bytes: usize,
 }
 
-impl<V: Data> Table<V> {
-    pub fn new(state: StateId, view: &View, budget_bytes: usize) -> Result<Self> {
+impl<V: 'static> Table<V> {
+    pub fn new(
+        state: StateId,
+        codec: Codec<V>,
+        stamped: bool,
+        view: &View,
+        budget_bytes: usize,
+    ) -> Result<Self> {
         Ok(Self {
-            state,
+            layers: Layers::new(state),
+            codec,
             index: Index::default(),
             hasher: RandomState::default(),
             entries: Vec::new(),
+            stamps: stamped.then(Vec::new),
             dirty: Vec::new(),
+            live: 0,
             loaded: 0,
             complete: view.range(state, &[], None)?.row().is_none(),
-            sealed: VecDeque::new(),
+            scratch: Vec::new(),
             heap_bytes: 0,
             bytes_at_last_seal: 0,
             budget_bytes,
         })
+    }
+
+    pub fn codec(&self) -> &Codec<V> {
+        &self.codec
     }
 
     /// Hashes a row's key, and starts fetching its place in the index.
@@ -100,7 +108,8 @@ impl<V: Data> Table<V> {
 
     /// Finds or makes a row's slot. Call `load` before using it.
     #[inline]
-    pub fn slot(&mut self, key: &[u8], hash: u64) -> Slot {
+    pub fn slot(&mut self, key: &[u8]) -> Slot {
+        let hash = self.hash(key);
         if let Some(at) = self.index.find(hash, |at| *self.entries[at].key == *key) {
             self.entries[at].reused = true;
             return Slot(at as u32);
@@ -110,7 +119,35 @@ impl<V: Data> Table<V> {
         let entry = Entry { key, value: None, stored_bytes: 0, dirty: false, reused: false };
         self.heap_bytes += entry.heap_bytes();
         self.entries.push(entry);
+        self.stamps.iter_mut().for_each(|stamps| stamps.push(UNSTAMPED));
         Slot(self.index.push(hash) as u32)
+    }
+
+    /// A slot for a row that cannot exist yet.
+    pub fn new_slot(&mut self, key: &[u8], view: &View) -> Result<Slot> {
+        self.load(view)?;
+        let slot = self.slot(key);
+        self.loaded = self.entries.len();
+        Ok(slot)
+    }
+
+    /// A row's slot, loaded, unless the row is known not to exist.
+    #[inline]
+    pub fn find(&mut self, key: &[u8], view: &View) -> Result<Option<Slot>> {
+        if self.complete {
+            let found = self.index.find(self.hash(key), |at| *self.entries[at].key == *key);
+            found.inspect(|&at| self.entries[at].reused = true);
+            return Ok(found.map(|at| Slot(at as u32)));
+        }
+        let slot = self.slot(key);
+        self.load(view).map(|()| Some(slot))
+    }
+
+    /// Has the next `load` read this row too.
+    pub fn expect(&mut self, key: &[u8]) {
+        if !self.complete {
+            self.slot(key);
+        }
     }
 
     /// Whether `load` costs nothing, so that there is no gain in gathering misses first.
@@ -119,23 +156,41 @@ impl<V: Data> Table<V> {
     }
 
     /// Reads all the rows that the cache missed, in key order, which is how the store reads best.
+    #[inline]
     pub fn load(&mut self, view: &View) -> Result<()> {
-        let misses = self.loaded as u32..self.entries.len() as u32;
-        self.loaded = self.entries.len();
-        self.sealed.retain(|(txid, _)| *txid > view.txid);
-        if self.complete {
+        if self.complete || self.loaded == self.entries.len() {
             return Ok(());
         }
-        let mut bytes = Vec::new();
-        for at in self.in_key_order(misses) {
-            let entry = &mut self.entries[at as usize];
-            let sealed = self.sealed.iter().rev().map(|(_, run)| run);
-            if view.get_under(sealed, self.state, &entry.key, &mut bytes)? {
-                entry.value = Some(value::decode(&bytes)?);
-                entry.resize(entry.key.len() + bytes.len() + 2, &mut self.heap_bytes);
-            }
+        self.layers.catch_up(view);
+        let misses = self.loaded as u32..self.entries.len() as u32;
+        self.loaded = self.entries.len();
+        match misses.len() {
+            1 => self.load_entry(misses.start as usize, view),
+            _ => self
+                .in_key_order(misses)
+                .iter()
+                .try_for_each(|&at| self.load_entry(at as usize, view)),
+        }
+        // The entries that are left look like rows that do not exist.
+        .map_err(Error::firm)
+    }
+
+    fn load_entry(&mut self, at: usize, view: &View) -> Result<()> {
+        let (entry, bytes) = (&mut self.entries[at], &mut self.scratch);
+        if self.layers.get(view, &entry.key, bytes)? {
+            entry.value = Some(self.codec.decode(bytes)?);
+            let size = Row { key: &entry.key, value: Some(bytes) }.stored_bytes();
+            entry.resize(size, &mut self.heap_bytes, &mut self.live);
+            self.stamps.iter_mut().for_each(|stamps| stamps[at] = split_stamp(bytes).1);
         }
         Ok(())
+    }
+
+    /// The rows as they are now, deletions among them. Later changes do not show in it.
+    pub fn range(&mut self, from: &[u8], to: &[u8], view: &View) -> Result<Box<dyn Cursor>> {
+        self.layers.catch_up(view);
+        self.encode_changes().map_err(Error::firm)?;
+        self.layers.range(view, from, to.max(from))
     }
 
     #[inline]
@@ -143,10 +198,13 @@ impl<V: Data> Table<V> {
         self.entries[slot.0 as usize].value.as_ref()
     }
 
-    /// Whether this batch has changed the row.
-    #[inline]
-    pub fn is_changed(&self, slot: Slot) -> bool {
-        self.entries[slot.0 as usize].dirty
+    pub fn stamp(&self, slot: Slot) -> i64 {
+        self.stamps.as_ref().map_or(UNSTAMPED, |stamps| stamps[slot.0 as usize])
+    }
+
+    /// It is stored with the next change to the row.
+    pub fn set_stamp(&mut self, slot: Slot, stamp: i64) {
+        self.stamps.iter_mut().for_each(|stamps| stamps[slot.0 as usize] = stamp);
     }
 
     /// The row's value, to be changed. `None` is no row.
@@ -176,69 +234,91 @@ impl<V: Data> Table<V> {
         order.into_iter().map(|item| item as u32).collect()
     }
 
-    /// Ends a batch: encodes each changed row once, and then shrinks the cache to its budget.
-    pub fn seal(&mut self, txid: u64) -> Result<Option<Delta>> {
-        let (mut run, mut growth, mut bytes) = (Run::default(), 0, Vec::new());
-        let order = self.in_key_order(self.dirty.iter().copied());
-        self.dirty.clear();
+    /// Encodes each changed row once, into a run on top of the layers.
+    fn encode_changes(&mut self) -> Result<()> {
+        let (mut run, mut growth) = (Run::default(), 0);
+        let mut dirty = std::mem::take(&mut self.dirty);
+        // A row that came and went leaves no trace.
+        dirty.retain(|&at| {
+            let entry = &mut self.entries[at as usize];
+            entry.dirty = false;
+            entry.value.is_some() || entry.stored_bytes > 0
+        });
+        let order = self.in_key_order(dirty.into_iter());
         for (done, &at) in order.iter().enumerate() {
             if let Some(&ahead) = order.get(done + PREFETCH_DISTANCE) {
                 hint::prefetch(&self.entries[ahead as usize]);
             }
-            let entry = &mut self.entries[at as usize];
-            entry.dirty = false;
-            bytes.clear();
-            let size = match &entry.value {
-                Some(value) => {
-                    value::write(value, &mut bytes)?;
-                    check_size(&bytes)?;
-                    run.push(Row { key: &entry.key, value: Some(&bytes) });
-                    entry.key.len() + bytes.len() + 2
-                }
-                None if entry.stored_bytes > 0 => {
-                    run.push(Row { key: &entry.key, value: None });
-                    0
-                }
-                None => 0,
-            };
+            let (entry, bytes) = (&mut self.entries[at as usize], &mut self.scratch);
+            if let Some(value) = &entry.value {
+                bytes.clear();
+                self.codec.encode(value, bytes)?;
+                check_size(bytes)?;
+                self.stamps.iter().for_each(|stamps| append_stamp(stamps[at as usize], bytes));
+            }
+            let row = Row { key: &entry.key, value: entry.value.as_ref().map(|_| &bytes[..]) };
+            run.push(row);
+            let size = row.stored_bytes();
             growth += size as i64 - i64::from(entry.stored_bytes);
-            entry.resize(size, &mut self.heap_bytes);
+            entry.resize(size, &mut self.heap_bytes, &mut self.live);
         }
-        let brought_in = self.bytes().saturating_sub(self.bytes_at_last_seal);
-        let memory_bytes = brought_in + run.bytes().len() + order.len() * size_of::<u128>();
-        if self.bytes() > self.budget_bytes {
-            self.evict();
-        }
-        self.bytes_at_last_seal = self.bytes();
-        if run.bytes().is_empty() {
-            return Ok(None);
-        }
-        let run = Arc::new(run);
-        self.sealed.push_back((txid, run.clone()));
-        Ok(Some(Delta { state: self.state, run, growth, memory_bytes }))
+        self.layers.add(run, growth)
     }
 
-    pub fn bytes(&self) -> usize {
-        size_of_val(&self.entries[..]) + self.index.bytes() + self.heap_bytes
+    /// Ends a batch, and shrinks the cache to its budget.
+    pub fn seal(&mut self, txid: u64, view: &View) -> Result<Option<Delta>> {
+        self.load(view)?;
+        let sorting_bytes = self.dirty.len() * size_of::<u128>();
+        self.encode_changes()?;
+        let held_bytes = self.bytes().saturating_sub(self.bytes_at_last_seal) + sorting_bytes;
+        if self.bytes() > self.budget_bytes {
+            self.evict();
+        } else if self.entries.len() > 2 * self.live + 1024 {
+            self.retain(|entry| entry.value.is_some());
+        }
+        self.bytes_at_last_seal = self.bytes();
+        self.layers.catch_up(view);
+        let delta = self.layers.seal(txid)?;
+        Ok(delta.map(|delta| Delta { memory_bytes: delta.memory_bytes + held_bytes, ..delta }))
+    }
+
+    fn bytes(&self) -> usize {
+        let stamps = self.stamps.as_deref().map_or(0, size_of_val);
+        size_of_val(&self.entries[..]) + stamps + self.index.bytes() + self.heap_bytes
     }
 
     /// Keeps the rows that proved useful, up to half the budget. Any row may go, since one that is
-    /// not committed yet can be read again from `sealed`.
+    /// not committed yet can be read again from the layers.
     fn evict(&mut self) {
-        let mut room = self.budget_bytes / 2;
-        self.entries.retain_mut(|entry| {
-            let bytes = size_of::<Entry<V>>() + 32 + entry.heap_bytes();
-            let keep = std::mem::take(&mut entry.reused) && bytes <= room;
+        let (mut room, live) = (self.budget_bytes / 2, self.live);
+        let row_bytes = size_of::<Entry<V>>() + 32;
+        let all_fit = live * row_bytes + self.heap_bytes <= room;
+        self.retain(|entry| {
+            let bytes = row_bytes + entry.heap_bytes();
+            let is_useful = std::mem::take(&mut entry.reused) || all_fit;
+            let keep = entry.value.is_some() && is_useful && bytes <= room;
             room -= if keep { bytes } else { 0 };
             keep
         });
         self.entries.shrink_to(self.budget_bytes / size_of::<Entry<V>>());
-        self.index = Index::default();
+        self.complete &= self.live == live;
+    }
+
+    fn retain(&mut self, mut keep: impl FnMut(&mut Entry<V>) -> bool) {
+        let (mut seen, mut kept) = (0, 0);
+        self.entries.retain_mut(|entry| {
+            let stays = keep(entry);
+            self.stamps.iter_mut().for_each(|stamps| stamps[kept] = stamps[seen]);
+            (seen, kept) = (seen + 1, kept + usize::from(stays));
+            stays
+        });
+        self.stamps.iter_mut().for_each(|stamps| stamps.truncate(kept));
+        self.index = Index::with_room_for(kept);
         for entry in &self.entries {
             self.index.push(self.hash(&entry.key));
         }
         self.heap_bytes = self.entries.iter().map(Entry::heap_bytes).sum();
-        (self.loaded, self.complete) = (self.entries.len(), false);
+        (self.loaded, self.live) = (kept, kept);
     }
 }
 
@@ -261,7 +341,8 @@ impl<V> Entry<V> {
         key + if owns_memory { 2 * self.stored_bytes as usize + 16 } else { 0 }
     }
 
-    fn resize(&mut self, stored_bytes: usize, total_heap_bytes: &mut usize) {
+    fn resize(&mut self, stored_bytes: usize, total_heap_bytes: &mut usize, live: &mut usize) {
+        *live = *live + usize::from(stored_bytes > 0) - usize::from(self.stored_bytes > 0);
         *total_heap_bytes -= self.heap_bytes();
         self.stored_bytes = stored_bytes as u32;
         *total_heap_bytes += self.heap_bytes();

@@ -1,11 +1,10 @@
 //! Committed state as of one txid: the store, under the runs that it has not taken in yet.
 
 use super::store::Reader;
-use crate::changelog::cursor::{Cursor, Row, merge};
+use crate::changelog::cursor::{Cursor, decoded, merge};
 use crate::changelog::ledger::StateId;
 use crate::changelog::run::{Run, read_ahead};
 use crate::codec::key::{self, GROUP_BYTES, KEY_GROUPS};
-use crate::codec::value;
 use crate::error::Result;
 use serde::de::DeserializeOwned;
 use std::collections::BTreeMap;
@@ -90,7 +89,19 @@ impl View {
 
     /// The rows from `from` up to but not including `to`, in stored order, deletions among them.
     pub fn range(&self, state: StateId, from: &[u8], to: Option<&[u8]>) -> Result<Box<dyn Cursor>> {
-        let mut sources: Vec<_> = self.runs(state).map(|run| run.range(from, to)).collect();
+        self.range_under([].iter(), state, from, to)
+    }
+
+    /// As `range`, with `newer` runs on top, newest first.
+    pub(super) fn range_under<'a>(
+        &'a self,
+        newer: impl Iterator<Item = &'a Arc<Run>>,
+        state: StateId,
+        from: &[u8],
+        to: Option<&[u8]>,
+    ) -> Result<Box<dyn Cursor>> {
+        let runs = newer.chain(self.runs(state));
+        let mut sources: Vec<_> = runs.map(|run| run.range(from, to)).collect();
         sources.push(self.store.range(state, from, to)?);
         Ok(merge(sources, 0))
     }
@@ -106,16 +117,12 @@ impl View {
     }
 
     /// Every row of a state, decoded, in key order.
-    pub fn rows<K: DeserializeOwned, V: DeserializeOwned>(
+    pub fn rows<K: DeserializeOwned, V, D: Fn(&[u8]) -> Result<V>>(
         &self,
         state: StateId,
-    ) -> Result<impl Iterator<Item = Result<(K, V)>> + use<K, V>> {
-        let mut rows = self.scan(state, &[], None)?;
-        Ok(std::iter::from_fn(move || {
-            let Row { key, value } = rows.row()?;
-            let row = key::read_row(key)
-                .and_then(|key| Ok((key, value::decode(value.unwrap_or_default())?)));
-            Some(rows.advance().and(row))
-        }))
+        decode: D,
+    ) -> Result<impl Iterator<Item = Result<(K, V)>> + use<K, V, D>> {
+        let rows = self.scan(state, &[], None)?;
+        Ok(decoded(rows, move |row, value| Ok((key::read_row(row)?, decode(value)?))))
     }
 }

@@ -125,17 +125,6 @@ struct Chain<A, B>(A, B);
 /// One aggregator's state, and what it has emitted so far.
 type Link<T, A> = (<A as Aggregator<T>>::State, Vec<<A as Aggregator<T>>::Output>);
 
-fn collect<U, R>(
-    outputs: &mut Vec<U>,
-    work: impl FnOnce(&mut Emitter<U>) -> Result<R>,
-) -> Result<R> {
-    let mut keep = |chunk: &mut Vec<U>| {
-        outputs.append(chunk);
-        Ok(())
-    };
-    Emitter::run(&mut Vec::new(), &mut keep, work)?
-}
-
 impl<T, A: Aggregator<T>, B: Aggregator<T>> Aggregator<T> for Chain<A, B> {
     type State = (Link<T, A>, Link<T, B>);
     type Output = (A::Output, B::Output);
@@ -143,8 +132,8 @@ impl<T, A: Aggregator<T>, B: Aggregator<T>> Aggregator<T> for Chain<A, B> {
     fn init(&self, batch: &BatchInfo, _: &mut Emitter<Self::Output>) -> Result<Self::State> {
         let (mut a, mut b) = (Vec::new(), Vec::new());
         Ok((
-            (collect(&mut a, |out| self.0.init(batch, out))?, a),
-            (collect(&mut b, |out| self.1.init(batch, out))?, b),
+            (Emitter::collect(&mut a, |out| self.0.init(batch, out))?, a),
+            (Emitter::collect(&mut b, |out| self.1.init(batch, out))?, b),
         ))
     }
 
@@ -154,13 +143,13 @@ impl<T, A: Aggregator<T>, B: Aggregator<T>> Aggregator<T> for Chain<A, B> {
         record: &T,
         _: &mut Emitter<Self::Output>,
     ) -> Result<()> {
-        collect(&mut a.1, |out| self.0.aggregate(&mut a.0, record, out))?;
-        collect(&mut b.1, |out| self.1.aggregate(&mut b.0, record, out))
+        Emitter::collect(&mut a.1, |out| self.0.aggregate(&mut a.0, record, out))?;
+        Emitter::collect(&mut b.1, |out| self.1.aggregate(&mut b.0, record, out))
     }
 
     fn complete(&self, (mut a, mut b): Self::State, out: &mut Emitter<Self::Output>) -> Result<()> {
-        collect(&mut a.1, |out| self.0.complete(a.0, out))?;
-        collect(&mut b.1, |out| self.1.complete(b.0, out))?;
+        Emitter::collect(&mut a.1, |out| self.0.complete(a.0, out))?;
+        Emitter::collect(&mut b.1, |out| self.1.complete(b.0, out))?;
         for first in a.1 {
             out.emit_all(b.1.iter().map(|second| (first.clone(), second.clone())));
         }

@@ -3,11 +3,12 @@
 use super::adapters::{Combining, Merging, Reducing};
 use super::{Aggregator, Combiner, Reducer};
 use crate::api::repartition::Next;
-use crate::api::{GroupedStream, MapState, Stream};
+use crate::api::{GroupedStream, StateSpec, StateTable, Stream};
 use crate::codec::{Data, Key, Record};
 use crate::io::outside::OutsideMap;
 use crate::operators::combine::CombineByKey;
 use crate::operators::per_batch::GroupAggregate;
+use crate::operators::windows::fold::{Fold, OfAggregator, OfCombiner, OfReducer};
 use crate::runtime::dataflow::Width;
 use std::sync::Arc;
 
@@ -57,19 +58,55 @@ pub trait PersistentAggregation<T: Record, Kind>: Sealed<T, Kind> + Sized {
     fn persist_groups<K: Key>(
         self,
         grouped: &GroupedStream<K, T>,
-        name: &str,
+        spec: StateSpec<Self::Value>,
         outside: Option<OutsideMap>,
-    ) -> MapState<K, Self::Value>;
+    ) -> StateTable<K, Self::Value>;
 
     #[doc(hidden)]
     fn persist_whole(
         self,
         stream: &Stream<T>,
-        name: &str,
+        spec: StateSpec<Self::Value>,
         outside: Option<OutsideMap>,
-    ) -> MapState<(), Self::Value> {
-        self.persist_groups(&stream.group_by(|_| ()), name, outside)
+    ) -> StateTable<(), Self::Value> {
+        self.persist_groups(&stream.group_by(|_| ()), spec, outside)
     }
+}
+
+/// Any [`Combiner`] or [`Reducer`] of `T`, or an [`Aggregator`] whose state and output can be
+/// stored. Leave `Kind` to be inferred.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot aggregate windows of records of type `{T}`",
+    note = "implement `Combiner`, `Reducer` or `Aggregator` for it; the last needs a state and an \
+         output that are `Serialize` and `Deserialize`"
+)]
+pub trait WindowAggregation<T, Kind>: Sealed<T, Kind> + Sized {
+    /// What it emits.
+    type Output: Record;
+
+    #[doc(hidden)]
+    type Fold: Fold<T, Output = Self::Output>;
+    #[doc(hidden)]
+    fn fold(self) -> Self::Fold;
+}
+
+macro_rules! window_aggregation {
+    ($($kind:ident => $fold:ident, $output:ident: $bound:path;)*) => {$(
+        impl<T, A: $bound> WindowAggregation<T, $kind> for A {
+            type Output = A::$output;
+            type Fold = $fold<A>;
+
+            fn fold(self) -> $fold<A> {
+                $fold(self)
+            }
+        }
+    )*};
+}
+
+window_aggregation! {
+    AsCombiner => OfCombiner, Value: Combiner<T>;
+    AsReducer => OfReducer, Value: Reducer<T>;
+    AsGeneral => OfAggregator, Output: Aggregator<T, State: Data, Output: Data>;
 }
 
 fn gather<T: Data>(stream: &Stream<T>, name: &str) -> Stream<T> {
@@ -144,11 +181,12 @@ impl<T: Data, A: Aggregator<T>> Aggregation<T, AsGeneral> for A {
 fn persist_partials<T, K: Key, C: Combiner<T>>(
     combiner: Arc<C>,
     partials: &Stream<(K, C::Value)>,
-    name: &str,
+    spec: StateSpec<C::Value>,
     outside: Option<OutsideMap>,
-) -> MapState<K, C::Value> {
-    MapState::persist(partials, name, outside, move |value, partial| match value {
-        Some(value) => combiner.combine(value, partial),
+) -> StateTable<K, C::Value> {
+    StateTable::persist(partials, spec, outside, move |value, partial| match value {
+        // A partial result stands for many records, so it cannot be set aside.
+        Some(value) => combiner.combine(value, partial).map_err(crate::Error::firm),
         None => {
             *value = Some(partial);
             Ok(())
@@ -162,14 +200,14 @@ impl<T: Record, C: Combiner<T>> PersistentAggregation<T, AsCombiner> for C {
     fn persist_groups<K: Key>(
         self,
         grouped: &GroupedStream<K, T>,
-        name: &str,
+        spec: StateSpec<C::Value>,
         outside: Option<OutsideMap>,
-    ) -> MapState<K, C::Value> {
+    ) -> StateTable<K, C::Value> {
         let combiner = Arc::new(self);
         persist_partials(
             combiner.clone(),
-            &grouped.combine(&format!("state {name:?}"), combiner),
-            name,
+            &grouped.combine(&format!("state {:?}", spec.name), combiner),
+            spec,
             outside,
         )
     }
@@ -178,13 +216,13 @@ impl<T: Record, C: Combiner<T>> PersistentAggregation<T, AsCombiner> for C {
     fn persist_whole(
         self,
         stream: &Stream<T>,
-        name: &str,
+        spec: StateSpec<C::Value>,
         outside: Option<OutsideMap>,
-    ) -> MapState<(), C::Value> {
+    ) -> StateTable<(), C::Value> {
         let combiner = Arc::new(self);
         let partials =
-            stream.each_partition(&format!("state {name:?}"), Combining(combiner.clone()));
-        persist_partials(combiner, &partials.map(|partial| ((), partial)), name, outside)
+            stream.each_partition(&format!("state {:?}", spec.name), Combining(combiner.clone()));
+        persist_partials(combiner, &partials.map(|partial| ((), partial)), spec, outside)
             .parallelism_hint(1)
     }
 }
@@ -195,12 +233,12 @@ impl<T: Data, R: Reducer<T>> PersistentAggregation<T, AsReducer> for R {
     fn persist_groups<K: Key>(
         self,
         grouped: &GroupedStream<K, T>,
-        name: &str,
+        spec: StateSpec<R::Value>,
         outside: Option<OutsideMap>,
-    ) -> MapState<K, R::Value> {
-        MapState::persist(
-            &grouped.with_keys(&format!("state {name:?}")),
-            name,
+    ) -> StateTable<K, R::Value> {
+        StateTable::persist(
+            &grouped.with_keys(&format!("state {:?}", spec.name)),
+            spec,
             outside,
             move |value, record| self.reduce(value.get_or_insert_with(|| self.init()), &record),
         )

@@ -32,6 +32,6 @@ mod ranks;
 
 pub use crate::operators::aggregator::{Aggregator, Combiner, Reducer};
 pub use adapters::{chain, reducer};
-pub use kinds::{Aggregation, PersistentAggregation};
+pub use kinds::{Aggregation, PersistentAggregation, WindowAggregation};
 pub use numbers::{Count, Mean, Number, mean, sum};
 pub use ranks::{first_n, max, max_by_key, min, min_by_key, top_n};

@@ -1,8 +1,10 @@
 //! What each route answers.
 
 use crate::changelog::ledger::StateId;
+use crate::changelog::shape::RowKind;
 use crate::error::{Error, ErrorKind};
 use crate::runtime::{Shared, query};
+use crate::state::UntypedRow;
 use hyper::http::request::Parts;
 use hyper::{Method, StatusCode};
 use serde::Serialize;
@@ -93,31 +95,47 @@ fn call(shared: &Arc<Shared>, function: &str, args: &str) -> Reply {
     Ok(query::find(shared, function).map_err(Refusal::not_found)?.call(args)?)
 }
 
-fn state_id(shared: &Shared, name: &str) -> Result<StateId, Refusal> {
-    shared.state_id(name).map_err(Refusal::not_found)
+fn state_id(shared: &Shared, name: &str) -> Result<(StateId, RowKind), Refusal> {
+    shared.catalog.state(name).map(|(id, shape)| (id, shape.kind)).map_err(Refusal::not_found)
 }
 
-fn row(shared: &Shared, state: StateId, key: &str) -> Reply {
+fn too_many_rows(key: &impl Serialize) -> Error {
+    let (key, limit) = (serde_json::to_string(key).unwrap_or_default(), MAX_PAGE_BYTES >> 20);
+    Error::input(format!("the key {key} has over {limit} MiB of rows; use `leister state get`"))
+}
+
+/// A plain value is given as it is. A map, a list or several namespaces are given as their rows.
+fn row(shared: &Shared, state: (StateId, RowKind), key: &str) -> Reply {
     #[derive(Serialize)]
     struct Found<K, V> {
         key: K,
         value: V,
         txid: u64,
     }
-    let view = shared.storage.view();
-    let row = view.browse_key(state, key)?;
-    match row.value {
-        Some(value) => json(&Found { key: row.key, value, txid: view.txid }),
-        None => {
-            Err(Refusal::not_found(format!("no key {} at txid {}", json(&row.key)?, view.txid)))
+    let (view, mut rows, mut total_bytes) = (shared.storage.view(), Vec::new(), 0);
+    let key = view.browse_key(state, key, |row, bytes| {
+        if total_bytes >= MAX_PAGE_BYTES {
+            return Err(too_many_rows(&row.key));
         }
+        total_bytes += bytes;
+        rows.push(row);
+        Ok(true)
+    })?;
+    let txid = view.txid;
+    match &rows[..] {
+        [] => Err(Refusal::not_found(format!("no key {} at txid {txid}", json(&key)?))),
+        [row] if state.1 == RowKind::Value && row.namespace.is_none() => {
+            json(&Found { key, value: &row.value, txid })
+        }
+        _ => json(&Found { key, value: rows, txid }),
     }
 }
 
-fn page(shared: &Shared, state: StateId, parameters: &str) -> Reply {
+/// A page ends between two keys, so it may hold more than `limit` rows.
+fn page(shared: &Shared, state: (StateId, RowKind), parameters: &str) -> Reply {
     #[derive(Serialize)]
-    struct Page<R, K> {
-        rows: Vec<R>,
+    struct Page<K> {
+        rows: Vec<UntypedRow>,
         next: Option<K>,
         txid: u64,
     }
@@ -140,7 +158,11 @@ fn page(shared: &Shared, state: StateId, parameters: &str) -> Reply {
     let view = shared.storage.view();
     let (mut page, mut page_bytes) = (Page { rows: Vec::new(), next: None, txid: view.txid }, 0);
     view.browse(state, from.as_deref(), to.as_deref(), |row, bytes| {
-        match page.rows.len() < limit && page_bytes < MAX_PAGE_BYTES {
+        let is_same_key = page.rows.last().is_some_and(|last| last.key == row.key);
+        if is_same_key && page_bytes >= 2 * MAX_PAGE_BYTES {
+            return Err(too_many_rows(&row.key));
+        }
+        match is_same_key || (page.rows.len() < limit && page_bytes < MAX_PAGE_BYTES) {
             true => page.rows.push(row),
             false => page.next = Some(row.key),
         }

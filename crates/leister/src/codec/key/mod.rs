@@ -19,6 +19,8 @@ pub(crate) const MAX_KEY_BYTES: usize = 32 << 10;
 pub(crate) const KEY_GROUPS: u16 = 256;
 /// A row's key starts with its key group, big-endian.
 pub(crate) const GROUP_BYTES: usize = 2;
+/// The namespace `()`.
+pub(crate) const DEFAULT_NAMESPACE: &[u8] = &[tag::NULL];
 const MAX_DEPTH: usize = 64;
 
 mod tag {
@@ -101,6 +103,34 @@ pub(crate) fn write_row<K: Serialize + ?Sized>(key: &K, out: &mut Vec<u8>) -> Re
 #[inline]
 pub(crate) fn group_of(key: &[u8]) -> u16 {
     (xxhash_rust::xxh3::xxh3_64(key) % u64::from(KEY_GROUPS)) as u16
+}
+
+/// The key group that a row starts with.
+#[inline]
+pub(crate) fn group_in(row: &[u8]) -> u16 {
+    row.first_chunk().map_or(0, |group| u16::from_be_bytes(*group))
+}
+
+/// The key groups of one of `partitions`.
+pub(crate) fn groups_of(partition: usize, partitions: usize) -> std::ops::Range<u16> {
+    let first =
+        |partition: usize| (partition * usize::from(KEY_GROUPS)).div_ceil(partitions) as u16;
+    first(partition)..first(partition + 1)
+}
+
+/// Appends a namespace or an entry's key to a row.
+#[inline]
+pub(crate) fn extend_row<K: Serialize + ?Sized>(part: &K, row: &mut Vec<u8>) -> Result<()> {
+    write(part, row)?;
+    match row.len() - GROUP_BYTES <= MAX_KEY_BYTES + DEFAULT_NAMESPACE.len() {
+        true => Ok(()),
+        false => Err(too_long(&row[GROUP_BYTES..])),
+    }
+}
+
+/// Sorts after every row that starts with `prefix`, and before all later ones.
+pub(crate) fn end_of(prefix: &[u8]) -> Vec<u8> {
+    [prefix, &[u8::MAX]].concat()
 }
 
 /// Which of `partitions` owns a key group. Each owns one unbroken range of groups.

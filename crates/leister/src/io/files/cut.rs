@@ -1,10 +1,11 @@
-//! Cutting a file's unread bytes into splits of whole lines.
+//! Cutting a file's unread bytes into splits of whole records.
 
+use super::csv_input::record_end;
 use super::listing::{FileId, Seen, show};
 use super::position::{Bytes, FilePosition, SAMPLE_BYTES, changed, path_bytes};
 use super::text_line::TOO_LONG;
 use crate::error::{Error, Result};
-use memchr::{memchr, memchr_iter, memrchr};
+use memchr::{memchr, memrchr};
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 use xxhash_rust::xxh3::xxh3_64;
@@ -33,6 +34,8 @@ pub(super) struct Limits {
     pub lines: Option<u64>,
     /// Whether a last line with no newline counts.
     pub take_open_line: bool,
+    /// For CSV, where a newline between quotes does not end a record: the delimiter.
+    pub delimiter: Option<u8>,
 }
 
 /// Adds the next splits of `file` and moves `position` past them. Says whether a limit stopped it.
@@ -56,11 +59,16 @@ pub(super) fn cut(
             limited = true;
             break;
         }
-        let mut end = end_of_split(&bytes, start, split_bytes, file.len, limits.take_open_line)?;
+        let mut end = match limits.delimiter {
+            Some(delimiter) => {
+                end_of_csv_split(&bytes, start..file.len, split_bytes, delimiter, limits)?
+            }
+            None => end_of_split(&bytes, start, split_bytes, file.len, limits.take_open_line)?,
+        };
         if let Some(lines) = &mut limits.lines {
             let block = bytes.read(start, end)?;
-            for newline in memchr_iter(b'\n', &block).take(*lines as usize) {
-                (*lines, end) = (*lines - 1, start + newline as u64 + 1);
+            for record_end in record_ends(&block, limits.delimiter).take(*lines as usize) {
+                (*lines, end) = (*lines - 1, start + record_end as u64);
             }
         }
         if end == start {
@@ -125,4 +133,38 @@ fn end_of_split(
         None if take_open_line || from - start >= TOO_LONG => from,
         None => start,
     })
+}
+
+fn record_ends(block: &[u8], delimiter: Option<u8>) -> impl Iterator<Item = usize> {
+    let after = move |&start: &usize| match delimiter {
+        Some(delimiter) => Some(start + record_end(&block[start..], 0, delimiter).ok()?),
+        None => Some(start + memchr(b'\n', &block[start..])? + 1),
+    };
+    std::iter::successors(Some(0), after).skip(1)
+}
+
+/// As `end_of_split`. Only reading from the start tells which newlines are between quotes.
+fn end_of_csv_split(
+    bytes: &Bytes,
+    unread: std::ops::Range<u64>,
+    size: u64,
+    delimiter: u8,
+    limits: Limits,
+) -> Result<u64> {
+    let (start, mut extra) = (unread.start, 512);
+    loop {
+        let end = unread.end.min(start + size + extra);
+        let block = bytes.read(start, end)?;
+        if let Ok(record_end) = record_end(&block, block.len().min(size as usize), delimiter) {
+            return Ok(start + record_end as u64);
+        }
+        if end == unread.end || extra >= TOO_LONG {
+            return Ok(match record_ends(&block, Some(delimiter)).last() {
+                Some(record_end) => start + record_end as u64,
+                None if limits.take_open_line || end - start >= TOO_LONG => end,
+                None => start,
+            });
+        }
+        extra = TOO_LONG.min(extra * 8);
+    }
 }

@@ -23,7 +23,7 @@ pub struct Csv(pub(super) ());
 
 /// The format of [`json_lines`](super::json_lines).
 #[derive(Clone, Debug)]
-pub struct JsonLines(pub(super) ());
+pub struct JsonLines(pub(crate) ());
 
 /// The format of [`text`](super::text).
 #[derive(Clone, Debug)]

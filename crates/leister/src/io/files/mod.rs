@@ -19,8 +19,10 @@
 //! # Ok::<(), leister::Error>(())
 //! ```
 
+mod csv_input;
 mod cut;
 mod format;
+mod input;
 mod lines;
 mod listing;
 mod output;
@@ -28,18 +30,37 @@ mod position;
 mod rotation;
 pub(super) mod text_line;
 
+pub use csv_input::CsvRecords;
 pub use format::{Csv, Format, JsonLines, PlainText};
-pub use lines::Lines;
+pub use input::Input;
+pub use lines::{JsonRecords, Lines};
 pub use output::Output;
 
+use crate::codec::Record;
+use serde::de::DeserializeOwned;
 use std::path::{Component, Path, PathBuf};
 
 /// Reads the lines of a file, of every file below a folder, or of the files that match a glob.
 ///
 /// Files and folders whose names start with `.` are passed over. A line must be UTF-8 and at most
 /// 16 MiB long; a byte order mark and the line's ending (LF or CRLF) are not part of it.
-pub fn lines(path: impl AsRef<Path>) -> Lines {
-    Lines::new(path.as_ref())
+pub fn lines(path: impl AsRef<Path>) -> Input<Lines> {
+    Input::new(path.as_ref(), Lines(()))
+}
+
+/// Reads one JSON value a line, from files found as by [`lines`]. Blank lines are passed over.
+pub fn read_json_lines<T: Record + DeserializeOwned>(
+    path: impl AsRef<Path>,
+) -> Input<JsonRecords<T>> {
+    Input::new(path.as_ref(), JsonRecords(std::marker::PhantomData))
+}
+
+/// Reads CSV into structs or tuples, from files found as by [`lines`].
+///
+/// A file's first row is a header if it names at least half of a struct's fields, in any case, and
+/// then decides the order of the columns. An empty field is `None`, and blank lines are passed over.
+pub fn read_csv<T: Record + DeserializeOwned>(path: impl AsRef<Path>) -> Input<CsvRecords<T>> {
+    Input::new(path.as_ref(), CsvRecords::new())
 }
 
 /// Writes CSV, with no header, into `folder`. Tuples and structs become the fields of one row.

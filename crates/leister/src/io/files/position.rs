@@ -127,11 +127,19 @@ impl<'a> Bytes<'a> {
         Ok(bytes)
     }
 
+    pub fn head(&self) -> impl io::Read {
+        io::Read::take(&self.file, super::text_line::TOO_LONG)
+    }
+
     /// The number, from 1, of the line that `offset` is in.
     pub fn line_at(&self, offset: u64) -> Result<u64> {
+        self.line_from((0, 1), offset)
+    }
+
+    /// As `line_at`, counting on from an earlier offset and its line.
+    pub fn line_from(&self, (start, mut line): (u64, u64), offset: u64) -> Result<u64> {
         const BLOCK: u64 = 1 << 20;
-        let mut line = 1;
-        for from in (0..offset).step_by(BLOCK as usize) {
+        for from in (start..offset).step_by(BLOCK as usize) {
             let block = self.read(from, offset.min(from + BLOCK))?;
             line += memchr::memchr_iter(b'\n', &block).count() as u64;
         }

@@ -27,9 +27,9 @@
 //!         let from = plan.position("numbers").copied().unwrap_or(0);
 //!         let to = self.0.min(from + plan.max_records());
 //!         if from < to {
-//!             plan.add(from..to);
+//!             plan.add("numbers", from..to);
 //!             plan.set_position("numbers", to);
-//!             plan.add_backlog(self.0 - to);
+//!             plan.add_backlog("numbers", self.0 - to);
 //!         }
 //!         Ok(())
 //!     }
@@ -55,7 +55,7 @@ mod stdin;
 
 pub use partitioned::{Extent, PartitionedSpout, partitioned};
 pub use plan::Plan;
-pub(crate) use plan::{Allowance, Report};
+pub(crate) use plan::{Ahead, Allowance, Report};
 pub use queue::{QueueSpout, queue};
 pub use stdin::stdin;
 
@@ -113,10 +113,12 @@ pub trait Spout: Send + Sync + 'static {
         String::new()
     }
 
-    /// Where a split's record number `index` (from 0) came from, for an error to name.
-    fn locate(&self, split: &Self::Split, index: usize) -> Option<String> {
-        let _ = (split, index);
-        None
+    /// Where some records of a split came from, for errors and dead letters. `numbers` rise, and
+    /// count from 0 over the records emitted and [rejected](Emitter::reject). Give an origin for
+    /// each, or none at all.
+    fn trace(&self, split: &Self::Split, numbers: &[usize]) -> Vec<Origin> {
+        let _ = (split, numbers);
+        Vec::new()
     }
 
     /// Learns that a split is committed, for instance to acknowledge it. A crash may skip the call.
@@ -126,10 +128,31 @@ pub trait Spout: Send + Sync + 'static {
     }
 }
 
+/// Where a record came from.
+#[derive(Clone, Debug)]
+pub struct Origin {
+    pub(crate) position: String,
+    pub(crate) bytes: Option<Vec<u8>>,
+}
+
+impl Origin {
+    /// A place that a person can find, such as `views.csv:1042`.
+    pub fn at(position: impl std::fmt::Display) -> Self {
+        Self { position: position.to_string(), bytes: None }
+    }
+
+    /// Adds the record as the source has it, which a dead letter then holds.
+    #[must_use]
+    pub fn with_record(self, bytes: impl Into<Vec<u8>>) -> Self {
+        Self { bytes: Some(bytes.into()), ..self }
+    }
+}
+
 /// What a spout can know about the run.
 #[derive(Clone, Debug)]
 pub struct SpoutContext {
     pub(crate) follow: bool,
+    pub(crate) keep_open: bool,
     /// The job's state and output folders, absolute, which must never be read as input.
     pub(crate) own_folders: Vec<PathBuf>,
 }
@@ -138,5 +161,11 @@ impl SpoutContext {
     /// Whether the job keeps running at the end of its input.
     pub fn follow(&self) -> bool {
         self.follow
+    }
+
+    /// Whether the input counts as complete once this run has read it: neither `--follow` nor
+    /// `--keep-open` is given.
+    pub fn is_final(&self) -> bool {
+        !self.follow && !self.keep_open
     }
 }

@@ -1,6 +1,6 @@
 //! The partitioned form of a spout, whose positions are kept for it.
 
-use super::{Plan, Replay, Spout};
+use super::{Origin, Plan, Replay, Spout};
 use crate::codec::{Data, Record};
 use crate::error::{Error, Result};
 use crate::io::{BatchInfo, Emitter};
@@ -45,6 +45,19 @@ pub trait PartitionedSpout: Send + Sync + 'static {
         to: &Self::Position,
         out: &mut Emitter<Self::Record>,
     ) -> Result<()>;
+
+    /// Some of the records between two positions as the source has them, for dead letters to hold.
+    /// `numbers` are as for [`Spout::trace`].
+    fn quote(
+        &self,
+        partition: &str,
+        from: Option<&Self::Position>,
+        to: &Self::Position,
+        numbers: &[usize],
+    ) -> Vec<Vec<u8>> {
+        let _ = (partition, from, to, numbers);
+        Vec::new()
+    }
 
     /// Learns that a partition is committed up to `position`. A crash may skip the call.
     fn committed(&self, partition: &str, position: &Self::Position) -> Result<()> {
@@ -117,22 +130,32 @@ impl<S: PartitionedSpout> Spout for Partitioned<S> {
         partitions.sort();
         partitions.dedup();
         let max_records = plan.max_records_among(partitions.len());
+        let share_bytes = plan.max_bytes() / partitions.len().max(1) as u64;
         for partition in partitions {
+            plan.expect_partition(&partition);
             let is_resting =
                 lock(&self.failed).get(&partition).is_some_and(|it| it.elapsed() < REST);
             if is_resting || lock(&self.unreadable).contains(&partition) {
                 plan.expect_more();
+                plan.report.down.insert(partition);
                 continue;
             }
             let from = plan.position(&partition).cloned();
             match self.spout.extent(&partition, from.as_ref(), max_records) {
+                Ok(Some(Extent { backlog, .. })) if plan.is_ahead(&partition) => {
+                    plan.add_backlog(&partition, backlog.saturating_add(1));
+                    plan.report.unused_bytes += share_bytes;
+                }
                 Ok(Some(Extent { to, backlog })) => {
                     plan.set_position(&partition, to.clone());
-                    plan.add_backlog(backlog);
-                    plan.add((partition, from, to));
+                    plan.add_backlog(&partition, backlog);
+                    plan.add(&partition, (partition.clone(), from, to));
                 }
                 Ok(None) => drop(lock(&self.failed).remove(&partition)),
-                Err(error) if self.set_aside(&partition, &error) => plan.expect_more(),
+                Err(error) if self.set_aside(&partition, &error) => {
+                    plan.expect_more();
+                    plan.report.down.insert(partition);
+                }
                 Err(error) => return Err(error.at(format_args!("partition {partition:?}"))),
             }
         }
@@ -162,10 +185,15 @@ impl<S: PartitionedSpout> Spout for Partitioned<S> {
         self.spout.location()
     }
 
-    fn locate(&self, (partition, from, _): &Self::Split, index: usize) -> Option<String> {
-        let from =
-            from.as_ref().map_or(Some("its start".into()), |at| serde_json::to_string(at).ok())?;
-        Some(format!("partition {partition:?}, record {} after {from}", index + 1))
+    fn trace(&self, (partition, from, to): &Self::Split, numbers: &[usize]) -> Vec<Origin> {
+        let json = |at| serde_json::to_string(at).unwrap_or_default();
+        let start = from.as_ref().map_or("its start".into(), json);
+        let mut records = self.spout.quote(partition, from.as_ref(), to, numbers).into_iter();
+        let origin = |number: &usize| Origin {
+            position: format!("partition {partition:?}, record {} after {start}", number + 1),
+            bytes: records.next(),
+        };
+        numbers.iter().map(origin).collect()
     }
 
     fn committed(&self, (partition, _, to): &Self::Split) -> Result<()> {

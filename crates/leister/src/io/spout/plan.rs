@@ -14,6 +14,9 @@ pub(crate) struct Allowance {
     pub batch_size: Option<u64>,
 }
 
+/// The partitions that are ahead of others in event time, with their watermarks.
+pub(crate) type Ahead = BTreeMap<String, i64>;
+
 /// What a spout said about its input.
 #[derive(Debug, Default)]
 pub(crate) struct Report {
@@ -21,12 +24,23 @@ pub(crate) struct Report {
     pub waiting: bool,
     pub poll_after: Option<Duration>,
     pub gaps: Vec<String>,
+    /// The partitions of the splits, in order, each with how many follow one another.
+    pub splits: Vec<(String, usize)>,
+    /// The partitions that it named, with or without a position.
+    pub partitions: BTreeSet<String>,
+    pub unread: BTreeSet<String>,
+    /// Those that cannot be read just now, and so must not be taken for idle.
+    pub down: BTreeSet<String>,
+    pub ended: BTreeSet<String>,
+    pub unused_bytes: u64,
 }
 
 /// The next batch of one spout: its splits, and the positions that follow them.
 pub struct Plan<'a, P, S> {
     pub(crate) context: &'a SpoutContext,
     pub(crate) allowance: Allowance,
+    /// `None` if nothing waits for the spout's event time.
+    pub(crate) ahead: Option<&'a Ahead>,
     pub(crate) positions: &'a mut BTreeMap<String, P>,
     pub(crate) moved: BTreeSet<String>,
     pub(crate) splits: Vec<S>,
@@ -37,10 +51,11 @@ impl<'a, P, S> Plan<'a, P, S> {
     pub(crate) fn new(
         context: &'a SpoutContext,
         allowance: Allowance,
+        ahead: Option<&'a Ahead>,
         positions: &'a mut BTreeMap<String, P>,
     ) -> Self {
         let (moved, splits, report) = Default::default();
-        Self { context, allowance, positions, moved, splits, report }
+        Self { context, allowance, ahead, positions, moved, splits, report }
     }
 
     /// What the spout can know about the run.
@@ -69,9 +84,30 @@ impl<'a, P, S> Plan<'a, P, S> {
         self.moved.extend(self.positions.remove_entry(partition).map(|(partition, _)| partition));
     }
 
-    /// Adds a split to the batch.
-    pub fn add(&mut self, split: S) {
+    /// Adds a split of a partition to the batch.
+    pub fn add(&mut self, partition: &str, split: S) {
+        match self.report.splits.last_mut() {
+            Some((last, count)) if last == partition => *count += 1,
+            _ => self.report.splits.push((partition.to_owned(), 1)),
+        }
         self.splits.push(split);
+    }
+
+    /// Names a partition that may have no position yet, so that the watermark waits for it.
+    pub fn expect_partition(&mut self, partition: &str) {
+        self.report.partitions.insert(partition.to_owned());
+    }
+
+    /// Says that a partition has no more input in this run, so that the watermark need not wait
+    /// for its idle timeout.
+    pub fn end_partition(&mut self, partition: &str) {
+        self.report.ended.insert(partition.to_owned());
+    }
+
+    /// Whether a partition has been read further in event time than others that have input left.
+    /// Taking none of it, and [reporting](Self::add_backlog) its input, keeps the state small.
+    pub fn is_ahead(&self, partition: &str) -> bool {
+        self.ahead.is_some_and(|ahead| ahead.contains_key(partition))
     }
 
     /// The most records to take from one partition: `--batch-size`, or a number that adapts.
@@ -89,9 +125,10 @@ impl<'a, P, S> Plan<'a, P, S> {
         self.allowance.bytes
     }
 
-    /// Says how much input is left over, in any unit. While there is some, batches overlap and
-    /// grow.
-    pub fn add_backlog(&mut self, amount: u64) {
+    /// Says how much input is left over in a partition, in any unit. While there is some, batches
+    /// overlap and grow, and the partition is not idle.
+    pub fn add_backlog(&mut self, partition: &str, amount: u64) {
+        self.report.unread.extend((amount > 0).then(|| partition.to_owned()));
         self.report.backlog = self.report.backlog.saturating_add(amount);
     }
 

@@ -1,6 +1,6 @@
 //! Spouts over sources that hand out each record once, and cannot go back to a position.
 
-use super::{Plan, Replay, Spout, SpoutContext};
+use super::{Origin, Plan, Replay, Spout, SpoutContext};
 use crate::codec::Record;
 use crate::error::{Error, Result};
 use crate::io::{BatchInfo, Emitter};
@@ -32,6 +32,12 @@ pub trait QueueSpout: Send + 'static {
         max_records: u64,
         records: &mut Vec<Self::Record>,
     ) -> Result<Option<Self::Receipt>>;
+
+    /// A record as a dead letter should hold it.
+    fn quote(record: &Self::Record) -> Option<Vec<u8>> {
+        let _ = record;
+        None
+    }
 
     /// Learns that a batch is committed. Batches are acknowledged in order.
     fn acknowledge(&mut self, receipt: Self::Receipt) -> Result<()> {
@@ -85,12 +91,12 @@ impl<Q: QueueSpout> Spout for Queue<Q> {
             if records.is_empty() {
                 return Ok(());
             }
-            plan.add_backlog(u64::from(records.len() as u64 >= plan.max_records()));
+            plan.add_backlog(PARTITION, u64::from(records.len() as u64 >= plan.max_records()));
             lock(&self.held).insert(number, Held { records, receipt });
         }
         let count = lock(&self.held).get(&number).map_or(0, |held| held.records.len());
         for start in (0..count).step_by(SPLIT_RECORDS) {
-            plan.add((number, start..count.min(start + SPLIT_RECORDS)));
+            plan.add(PARTITION, (number, start..count.min(start + SPLIT_RECORDS)));
         }
         plan.set_position(PARTITION, number + 1);
         Ok(())
@@ -105,6 +111,15 @@ impl<Q: QueueSpout> Spout for Queue<Q> {
         let records = lock(&self.held).get(number).map(|held| held.records[range.clone()].to_vec());
         out.emit_all(records.ok_or_else(|| Error::retry("the batch has been committed already"))?);
         Ok(())
+    }
+
+    fn trace(&self, (batch, range): &Self::Split, numbers: &[usize]) -> Vec<Origin> {
+        let held = lock(&self.held);
+        let origin = |at: usize| Origin {
+            position: format!("record {} of the queue's batch {}", at + 1, batch + 1),
+            bytes: held.get(batch).and_then(|held| Q::quote(held.records.get(at)?)),
+        };
+        numbers.iter().map(|number| origin(range.start + number)).collect()
     }
 
     fn committed(&self, (number, _): &Self::Split) -> Result<()> {

@@ -33,6 +33,10 @@ impl QueueSpout for Stdin {
         false
     }
 
+    fn quote(line: &String) -> Option<Vec<u8>> {
+        Some(line.as_bytes().to_vec())
+    }
+
     fn take(&mut self, max_records: u64, records: &mut Vec<String>) -> Result<Option<()>> {
         let blocks = match &mut self.blocks {
             Some(blocks) => blocks,

@@ -1,7 +1,7 @@
 //! The store of the `disk` backend, on fjall. Rows arrive by bulk ingestion only, which syncs its
 //! own files and leaves fjall's journal empty.
 
-use super::{Mark, Reader, Store, memory};
+use super::{MARK_KEY, Mark, Reader, Store, bounds, memory, remove_folder, row_key};
 use crate::changelog::cursor::{Cursor, Row};
 use crate::changelog::ledger::StateId;
 use crate::codec::value;
@@ -9,12 +9,8 @@ use crate::error::{Error, Result};
 use crate::sync::lock;
 use fjall::config::{PartitioningPolicy, PinningPolicy};
 use fjall::{Database, Keyspace, KeyspaceCreateOptions, KvPair, Readable, Snapshot};
-use smallvec::SmallVec;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-
-/// No state has the id 0.
-const MARK_KEY: [u8; 2] = [0, 0];
 
 pub(super) struct Fjall {
     dir: Arc<Path>,
@@ -42,12 +38,6 @@ fn failure(dir: &Path, error: fjall::Error) -> Error {
             dir.display()
         )),
     }
-}
-
-fn row_key(state: StateId, key: &[u8]) -> SmallVec<[u8; 64]> {
-    let mut row = SmallVec::from_slice(&state.to_be_bytes());
-    row.extend_from_slice(key);
-    row
 }
 
 impl Fjall {
@@ -95,15 +85,7 @@ impl Store for Fjall {
 
     fn clear(&self) -> Result<()> {
         *lock(&self.open) = None;
-        // Renamed first: a half-removed store might still open, mark and all.
-        let doomed = self.dir.with_extension("old");
-        let remove = |()| if doomed.exists() { std::fs::remove_dir_all(&doomed) } else { Ok(()) };
-        remove(())
-            .and_then(
-                |()| if self.dir.exists() { std::fs::rename(&self.dir, &doomed) } else { Ok(()) },
-            )
-            .and_then(remove)
-            .map_err(|error| Error::io("remove", &self.dir, &error))
+        remove_folder(&self.dir)
     }
 
     fn ingest(&self, states: Vec<(StateId, Box<dyn Cursor>)>, mark: Option<Mark>) -> Result<()> {
@@ -133,6 +115,14 @@ impl Store for Fjall {
             None => Arc::new(memory::Rows::default()),
         }
     }
+
+    fn disk_bytes(&self) -> u64 {
+        lock(&self.open).as_ref().map_or(0, |open| open.rows.disk_space())
+    }
+
+    fn compact(&self) -> Result<()> {
+        self.connect().and_then(|open| open.rows.major_compact()).map_err(|e| failure(&self.dir, e))
+    }
 }
 
 struct Frozen {
@@ -149,9 +139,7 @@ impl Reader for Frozen {
     }
 
     fn range(&self, state: StateId, from: &[u8], to: Option<&[u8]>) -> Result<Box<dyn Cursor>> {
-        // No key group is this high.
-        let (from, to) = (row_key(state, from), row_key(state, to.unwrap_or(&[0xff, 0xff])));
-        let rows = self.snapshot.range(&self.open.rows, from.clone()..to.max(from));
+        let rows = self.snapshot.range(&self.open.rows, bounds(state, from, to));
         let mut cursor = Rows { rows, current: None, dir: self.dir.clone() };
         cursor.advance()?;
         Ok(Box::new(cursor))

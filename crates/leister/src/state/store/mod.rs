@@ -5,13 +5,22 @@
 
 mod fjall;
 mod memory;
+#[cfg(feature = "rocksdb")]
+mod rocks;
 
 use crate::changelog::cursor::Cursor;
 use crate::changelog::ledger::StateId;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
+
+/// No state has the id 0.
+const MARK_KEY: [u8; 2] = [0, 0];
+
+type StoreKey = SmallVec<[u8; 64]>;
 
 /// Where working state is kept. Every backend is durable, and a job may change between them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -22,6 +31,8 @@ pub enum Backend {
     Disk,
     /// Every row in memory, whatever the budget. A start reads the whole changelog.
     Memory,
+    /// As `Disk`, on RocksDB. It needs the cargo feature `rocksdb`.
+    RocksDb,
 }
 
 /// What a store's rows are a copy of.
@@ -41,6 +52,15 @@ pub(super) trait Store: Send + Sync {
     fn ingest(&self, states: Vec<(StateId, Box<dyn Cursor>)>, mark: Option<Mark>) -> Result<()>;
     /// The rows as they are now, whatever is ingested later.
     fn reader(&self) -> Arc<dyn Reader>;
+
+    fn disk_bytes(&self) -> u64 {
+        0
+    }
+
+    /// Gives back the space of deleted and replaced rows that no reader can see.
+    fn compact(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
 pub(super) trait Reader: Send + Sync {
@@ -53,5 +73,36 @@ pub(super) fn open(backend: Backend, root: &Path, cache_bytes: usize) -> Result<
     Ok(match backend {
         Backend::Disk => Arc::new(fjall::Fjall::open(root.join("store"), cache_bytes)?),
         Backend::Memory => Arc::new(memory::Memory::default()),
+        #[cfg(feature = "rocksdb")]
+        Backend::RocksDb => Arc::new(rocks::Rocks::open(root.join("rocksdb"), cache_bytes)?),
+        #[cfg(not(feature = "rocksdb"))]
+        Backend::RocksDb => {
+            return Err(Error::usage(
+                "this program was built without RocksDB; build it with the cargo feature \
+                 `leister/rocksdb`, or pass --backend disk",
+            ));
+        }
     })
+}
+
+/// The key in a store on disk, which holds all states together.
+fn row_key(state: StateId, key: &[u8]) -> StoreKey {
+    let mut row = SmallVec::from_slice(&state.to_be_bytes());
+    row.extend_from_slice(key);
+    row
+}
+
+fn bounds(state: StateId, from: &[u8], to: Option<&[u8]>) -> Range<StoreKey> {
+    // No key group is this high.
+    row_key(state, from)..row_key(state, to.unwrap_or(&[0xff, 0xff]).max(from))
+}
+
+fn remove_folder(dir: &Path) -> Result<()> {
+    // Renamed first: a half-removed store might still open, mark and all.
+    let doomed = dir.with_extension("old");
+    let remove = |()| if doomed.exists() { std::fs::remove_dir_all(&doomed) } else { Ok(()) };
+    remove(())
+        .and_then(|()| if dir.exists() { std::fs::rename(dir, &doomed) } else { Ok(()) })
+        .and_then(remove)
+        .map_err(|error| Error::io("remove", dir, &error))
 }

@@ -2,25 +2,18 @@
 
 use super::aggregate::Aggregator;
 use super::stream::label;
-use super::{GroupedStream, Stream};
+use super::{Either, GroupedStream, Stream};
 use crate::codec::{Data, Key};
 use crate::error::Result;
 use crate::io::{BatchInfo, Emitter};
 use crate::operators::per_batch::GroupAggregate;
-use serde::{Deserialize, Serialize};
 use std::sync::Arc;
-
-#[derive(Clone, Serialize, Deserialize)]
-enum Side<A, B> {
-    Left(A),
-    Right(B),
-}
 
 /// Emits what its function makes of each pair of one key's records. Where a side has none, the
 /// other's are paired with `None`.
 struct Pairs<F>(F);
 
-impl<A: Data, B: Data, R: Data, F> Aggregator<Side<A, B>> for Pairs<F>
+impl<A: Data, B: Data, R: Data, F> Aggregator<Either<A, B>> for Pairs<F>
 where
     F: Fn(Option<&A>, Option<&B>) -> Option<R> + Send + Sync + 'static,
 {
@@ -34,12 +27,12 @@ where
     fn aggregate(
         &self,
         (left, right): &mut Self::State,
-        record: &Side<A, B>,
+        record: &Either<A, B>,
         _: &mut Emitter<R>,
     ) -> Result<()> {
         match record.clone() {
-            Side::Left(record) => left.push(record),
-            Side::Right(record) => right.push(record),
+            Either::Left(record) => left.push(record),
+            Either::Right(record) => right.push(record),
         }
         Ok(())
     }
@@ -90,9 +83,9 @@ impl<K: Key, A: Data> GroupedStream<K, A> {
         pair: impl Fn(Option<&A>, Option<&B>) -> Option<R> + Send + Sync + 'static,
     ) -> Stream<(K, R)> {
         let (name, pairs) = (label("join"), Arc::new(Pairs(pair)));
-        let left = self.with_keys(&name).map(|(key, record)| (key, Side::<A, B>::Left(record)));
-        let right = right.with_keys(&name).map(|(key, record)| (key, Side::Right(record)));
+        let left = self.with_keys(&name).map(|(key, record)| (key, Either::<A, B>::Left(record)));
+        let right = right.with_keys(&name).map(|(key, record)| (key, Either::Right(record)));
         left.to_owners(&name, &[&right])
-            .step(&name, move |_| Ok(GroupAggregate::<K, Side<A, B>, _>::new(pairs.clone())))
+            .step(&name, move |_| Ok(GroupAggregate::<K, Either<A, B>, _>::new(pairs.clone())))
     }
 }

@@ -1,0 +1,390 @@
+//! Building a keyed step: its states, side outputs and callbacks.
+
+use super::changes::Processed;
+use super::repartition::{Next, Sending};
+use super::{Either, GroupedStream, StateSpec, Stream};
+use crate::changelog::shape::{RowKind, Shape, TimeDomain};
+use crate::clock::duration_ms;
+use crate::codec::{Data, Key, Record, key};
+use crate::error::Result;
+use crate::operators::keyed::states::{Broadcast, Kept, Reduce};
+use crate::operators::keyed::{
+    BroadcastState, Context, Design, Handle, Keyed, ListState, MapState, OnRecord, Outbox,
+    ReducingState, SideOutput, Timer, ValueState,
+};
+use crate::operators::send::by_key;
+use crate::plan::Graph;
+use crate::runtime::dataflow::{Named, Width};
+use crate::runtime::upgrade::{EXPIRY, StateForm};
+use crate::runtime::watermarks::TimedStep;
+use std::any::Any;
+use std::cell::RefMut;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+
+/// The namespace of the timer behind `every`.
+const PERIODIC: &str = "leister.every";
+
+type Periodic<K, U> = Box<dyn Fn(&mut Context<K, U>) -> Result<()> + Send + Sync>;
+
+/// A keyed step that is being built. It takes records `T` with keys `K`, and emits `U`. Declare its
+/// states, and end with [`on_record`](Self::on_record).
+#[must_use = "a keyed step does nothing until it is given on_record"]
+pub struct Process<K, T, U> {
+    pub(super) design: Design<K, T, U>,
+    /// Its name in errors.
+    label: String,
+    input: Stream<(K, T)>,
+    sending: Vec<Sending>,
+    /// Where its event time comes from.
+    pub(super) time: TimedStep,
+    /// The settings that give all its rows their meaning.
+    pub(super) meaning: String,
+    /// Each state's name and codec.
+    declared: Vec<(String, Box<dyn Any>)>,
+    /// Whether its timers have rows, or are only reminders.
+    pub(super) exact_timers: bool,
+    periodic: Option<(i64, Periodic<K, U>)>,
+}
+
+impl<K: Key, T: Data> GroupedStream<K, T> {
+    /// Starts a keyed step named `name`, with callbacks for records and timers and any number of
+    /// states. Records of one source partition reach it in order.
+    pub fn process<U: Record>(&self, name: &str) -> Process<K, T, U> {
+        Process::named(name, &[self.with_keys(&step_label(name))])
+    }
+
+    /// As [`process`](Self::process), with a second input that shares the keys and the states.
+    pub fn process_with<B: Data, U: Record>(
+        &self,
+        name: &str,
+        right: &GroupedStream<K, B>,
+    ) -> Process<K, Either<T, B>, U> {
+        let label = step_label(name);
+        Process::of_two(name, &self.with_keys(&label), &right.with_keys(&label))
+    }
+
+    /// Starts a step of `count` tasks, as in Samza. The records of one key all go to one task, and
+    /// the step's key is the task's number, so a [map state](Process::map_state) is a task's own
+    /// key-value store.
+    ///
+    /// Tasks move between workers whole, so the worker count may change; `count` may not. Several
+    /// tasks for each worker spread best.
+    pub fn tasks<U: Record>(&self, name: &str, count: u16) -> Process<u16, T, U> {
+        if !(1..=key::KEY_GROUPS).contains(&count) {
+            self.stream.graph.borrow_mut().refuse(format!("{name:?}: give from 1 to 256 tasks"));
+        }
+        let label = step_label(name);
+        let records = self.with_keys(&label).map_as(&label, move |(key, record)| {
+            Ok((key::write_row(&key, &mut Vec::new())? % count, record))
+        });
+        Process { meaning: format!("{count} tasks"), ..Process::named(name, &[records]) }
+    }
+}
+
+pub(super) fn step_label(name: &str) -> String {
+    format!("step {name:?}")
+}
+
+impl<K: Key, A: Data, B: Data, U: Record> Process<K, Either<A, B>, U> {
+    pub(super) fn of_two(name: &str, left: &Stream<(K, A)>, right: &Stream<(K, B)>) -> Self {
+        Self::named(name, &Self::either(&step_label(name), left, right))
+    }
+
+    pub(super) fn either(
+        label: &str,
+        left: &Stream<(K, A)>,
+        right: &Stream<(K, B)>,
+    ) -> [Stream<(K, Either<A, B>)>; 2] {
+        [
+            left.map_as(label, |(key, record)| Ok((key, Either::Left(record)))),
+            right.map_as(label, |(key, record)| Ok((key, Either::Right(record)))),
+        ]
+    }
+}
+
+impl<K: Key, T: Data, U: Record> Process<K, T, U> {
+    /// A step that takes `name` for itself.
+    pub(super) fn named(name: &str, inputs: &[Stream<(K, T)>]) -> Self {
+        inputs[0].graph.borrow_mut().reserve(name);
+        Self::new(name, step_label(name), inputs)
+    }
+
+    pub(super) fn new(name: &str, label: String, inputs: &[Stream<(K, T)>]) -> Self {
+        static STEPS: AtomicU32 = AtomicU32::new(0);
+        let input = inputs[0].clone();
+        let sending = inputs.iter().filter_map(|it| input.sender_for(it, &label, Arc::new(by_key)));
+        let sending = Vec::from_iter(sending);
+        let time = input.graph.borrow().time_before(name, sending.iter().map(|it| it.node));
+        let design = Design {
+            id: STEPS.fetch_add(1, Ordering::Relaxed),
+            name: name.to_owned(),
+            states: Vec::new(),
+            has_ttl: false,
+            reads_time: true,
+            broadcasts: Vec::new(),
+            sides: Vec::new(),
+            on_timer: None,
+            schedules: [None, None],
+            timers: None,
+            values: Vec::new(),
+            hints: Vec::new(),
+            senders: sending.len(),
+            first_sender: None,
+        };
+        let (meaning, declared) = Default::default();
+        Self {
+            design,
+            label,
+            input,
+            sending,
+            time,
+            meaning,
+            declared,
+            exact_timers: true,
+            periodic: None,
+        }
+    }
+
+    fn graph(&self) -> RefMut<'_, Graph> {
+        self.input.graph.borrow_mut()
+    }
+
+    pub(super) fn refuse(&self, mistake: impl std::fmt::Display) {
+        self.graph().refuse(format!("{}: {mistake}", self.label));
+    }
+
+    /// Refuses the step unless every input has event time.
+    pub(super) fn need_event_time(&self) {
+        let has_time = |it: &Sending| !self.graph().time_before("", [it.node]).spouts.is_empty();
+        if !self.time.by_clock && !self.sending[..self.design.senders].iter().all(has_time) {
+            self.refuse("an input has no event time; call event_time on its spout's stream");
+        }
+    }
+
+    fn handle(&self, index: usize) -> Handle {
+        Handle { step: self.design.id, index }
+    }
+
+    fn add_schedule(&self, name: String) -> String {
+        let (shape, migrations) = (Shape::of(RowKind::Schedule), Default::default());
+        let part = Arc::new(StateForm { shape, types: "", check: None, migrations });
+        self.graph().parts.states.push(Named { name: name.clone(), part });
+        name
+    }
+
+    /// Adds a state under a name that has been taken already, or that has a `.` and cannot be.
+    fn keep<E: Key, V: Record>(
+        &mut self,
+        spec: StateSpec<V>,
+        kind: RowKind,
+        reduce: Option<Reduce<V>>,
+    ) -> Handle {
+        let (index, form) = (self.design.states.len(), spec.form::<K, E>(kind, &self.meaning));
+        let StateSpec { name, codec, ttl, .. } = spec;
+        self.graph().parts.states.push(Named { name: name.clone(), part: Arc::new(form) });
+        if let Some(ttl) = ttl {
+            self.add_schedule(format!("{name}{EXPIRY}"));
+            self.design.has_ttl = true;
+            if ttl.ms == 0 {
+                self.refuse(format!("the time to live of {name:?} must be at least 1 ms"));
+            } else if ttl.domain == TimeDomain::Event {
+                self.need_event_time();
+            }
+        }
+        if kind == RowKind::Value {
+            self.design.values.push(index);
+            self.design.hints.push((index, Box::new(|_, _, _| Ok(()))));
+        }
+        self.declared.push((name.clone(), Box::new(codec.clone())));
+        self.design.states.push(Box::new(move |setup| {
+            let state = Kept::new(&name, codec.clone(), ttl, setup)?;
+            Ok(Box::new(Kept { reduce: reduce.clone(), ..state }))
+        }));
+        self.handle(index)
+    }
+
+    /// A state may share its step's name, which is taken already.
+    fn declare<E: Key, V: Record>(
+        &mut self,
+        spec: StateSpec<V>,
+        kind: RowKind,
+        reduce: Option<Reduce<V>>,
+    ) -> Handle {
+        if spec.name != self.design.name || self.declared.iter().any(|(name, _)| *name == spec.name)
+        {
+            self.graph().reserve(&spec.name);
+        }
+        self.keep::<E, V>(spec, kind, reduce)
+    }
+
+    /// A value state that is named after the step.
+    pub(super) fn own_value<V: Data>(&mut self, what: &str) -> ValueState<V> {
+        let spec = StateSpec::<V>::new(&format!("{}.{what}", self.design.name));
+        ValueState(self.keep::<(), V>(spec, RowKind::Value, None), PhantomData)
+    }
+
+    /// A map state that is named after the step.
+    pub(super) fn own_map<E: Key, V: Data>(&mut self, what: &str) -> MapState<E, V> {
+        let spec = StateSpec::<V>::new(&format!("{}.{what}", self.design.name));
+        MapState(self.keep::<E, V>(spec, RowKind::Map, None), PhantomData)
+    }
+
+    /// Declares a value for each key.
+    pub fn value_state<V: Record>(&mut self, spec: impl Into<StateSpec<V>>) -> ValueState<V> {
+        ValueState(self.declare::<(), V>(spec.into(), RowKind::Value, None), PhantomData)
+    }
+
+    /// Declares a map for each key, from `E` to `V`.
+    pub fn map_state<E: Key, V: Record>(
+        &mut self,
+        spec: impl Into<StateSpec<V>>,
+    ) -> MapState<E, V> {
+        MapState(self.declare::<E, V>(spec.into(), RowKind::Map, None), PhantomData)
+    }
+
+    /// Declares a list for each key.
+    pub fn list_state<V: Record>(&mut self, spec: impl Into<StateSpec<V>>) -> ListState<V> {
+        ListState(self.declare::<(), V>(spec.into(), RowKind::List, None), PhantomData)
+    }
+
+    /// Declares a value for each key, into which `reduce` merges each one that is added.
+    pub fn reducing_state<V: Record>(
+        &mut self,
+        spec: impl Into<StateSpec<V>>,
+        reduce: impl Fn(&mut V, V) -> Result<()> + Send + Sync + 'static,
+    ) -> ReducingState<V> {
+        let reduce = Some(Arc::new(reduce) as _);
+        ReducingState(self.declare::<(), V>(spec.into(), RowKind::Value, reduce), PhantomData)
+    }
+
+    /// Declares a map that all keys see, such as a set of rules. `changes` writes it, where `None`
+    /// deletes. A batch's changes come before its records.
+    pub fn broadcast_state<E: Key, V: Data>(
+        &mut self,
+        name: &str,
+        changes: &Stream<(E, Option<V>)>,
+    ) -> BroadcastState<E, V> {
+        let (spec, state) = (StateSpec::<V>::new(name), self.design.states.len());
+        let (name, part) =
+            (self.graph().reserve(name), Arc::new(spec.form::<E, ()>(RowKind::Value, "")));
+        self.graph().parts.states.push(Named { name: name.clone(), part });
+        self.declared.push((name.clone(), Box::new(())));
+        let own = name.clone();
+        self.design.states.push(Box::new(move |setup| {
+            Ok(Box::new(Kept::new(&own, spec.codec.clone(), None, setup)?))
+        }));
+        self.design.broadcasts.push(Box::new(move |setup| {
+            Ok(Box::new(Broadcast::<E, V>::new(&name, state, setup)?))
+        }));
+        let to_all = Arc::new(|| {
+            |(key, _): &(E, Option<V>), _| key::write(key, &mut Vec::new()).map(|()| None)
+        });
+        self.sending.extend(self.input.sender_for(changes, &self.label, to_all));
+        BroadcastState(self.handle(self.design.broadcasts.len() - 1), PhantomData)
+    }
+
+    /// Declares a further output, which [`Processed::side_output`] gives as a stream.
+    pub fn side_output<S: Record>(&mut self) -> SideOutput<S> {
+        self.design.sides.push(|outlet| Box::new(Outbox::<S>::new(outlet)));
+        SideOutput(self.handle(self.design.sides.len() - 1), PhantomData)
+    }
+
+    /// Says which entry of a map a record is going to use, so that the entries of a whole batch are
+    /// read in one go. That is done for value states anyway. It changes no result.
+    pub fn prefetch<E: Key, V>(
+        &mut self,
+        map: MapState<E, V>,
+        entry: impl Fn(&T) -> E + Send + Sync + 'static,
+    ) {
+        if map.0.step != self.design.id {
+            return self.refuse("it can only prefetch its own states");
+        }
+        self.design.hints.push((
+            map.0.index,
+            Box::new(move |record, _, row| {
+                row.extend_from_slice(key::DEFAULT_NAMESPACE);
+                key::extend_row(&entry(record), row)
+            }),
+        ));
+    }
+
+    /// Sets the callback for timers. Each fires once, after the records of the batch in which it
+    /// comes due, and a key's timers fire earliest first.
+    pub fn on_timer(
+        &mut self,
+        callback: impl Fn(Timer, &mut Context<K, U>) -> Result<()> + Send + Sync + 'static,
+    ) {
+        self.design.on_timer = Some(Box::new(callback));
+    }
+
+    /// Calls `callback` at every multiple of `interval` in processing time, for each key that has
+    /// ever had a record. It is meant for [tasks](GroupedStream::tasks), to scan their stores.
+    pub fn every(
+        &mut self,
+        interval: Duration,
+        callback: impl Fn(&mut Context<K, U>) -> Result<()> + Send + Sync + 'static,
+    ) {
+        if interval < Duration::from_millis(1) {
+            self.refuse("the interval of `every` must be at least 1 ms");
+        }
+        self.periodic = Some((duration_ms(interval), Box::new(callback)));
+    }
+
+    fn with_periodic(&mut self, on_record: OnRecord<K, T, U>) -> OnRecord<K, T, U> {
+        let Some((interval_ms, periodic)) = self.periodic.take() else { return on_record };
+        let set_next = move |context: &mut Context<K, U>| {
+            let next_ms = (context.processing_time() / interval_ms + 1) * interval_ms;
+            context.set_namespace(PERIODIC)?;
+            context.set_timer(TimeDomain::Processing, next_ms)?;
+            context.set_namespace(&())
+        };
+        let on_timer = self.design.on_timer.take();
+        self.on_timer(move |timer, context| match &on_timer {
+            // A failure must stop the job, since taking it back would end the series.
+            _ if context.namespace::<String>().is_ok_and(|name| name == PERIODIC) => {
+                set_next(context).and_then(|()| periodic(context)).map_err(crate::Error::firm)
+            }
+            Some(on_timer) => on_timer(timer, context),
+            None => Err(crate::Error::usage("a timer has no callback; give the step on_timer")),
+        });
+        Box::new(move |record, context| set_next(context).and_then(|()| on_record(record, context)))
+    }
+
+    /// Sets the callback for records, which completes the step.
+    ///
+    /// If a callback fails with [`Error::input`](crate::Error::input) and the job keeps dead
+    /// letters, all that it did is taken back and its record becomes one.
+    pub fn on_record(
+        mut self,
+        callback: impl Fn(T, &mut Context<K, U>) -> Result<()> + Send + Sync + 'static,
+    ) -> Processed<K, U> {
+        let (on_record, name) =
+            (Arc::new(self.with_periodic(Box::new(callback))), self.design.name.clone());
+        let has_time = self.time.by_clock || !self.time.spouts.is_empty();
+        if self.design.on_timer.is_some() {
+            self.design.schedules = [
+                has_time.then(|| self.add_schedule(format!("{name}.event-schedule"))),
+                (self.exact_timers || !has_time)
+                    .then(|| self.add_schedule(format!("{name}.clock-schedule"))),
+            ];
+            if self.exact_timers {
+                let timers = StateSpec::<()>::new(&format!("{name}.timers"));
+                self.design.timers = Some(self.keep::<(), ()>(timers, RowKind::Timers, None).index);
+            }
+        }
+        let Self { design, label, input, sending, time, declared, .. } = self;
+        let is_timed =
+            design.has_ttl || design.on_timer.is_some() || (has_time && design.reads_time);
+        let (id, design) = (design.id, Arc::new(design));
+        let received = input.receive::<(K, T)>(&label, sending, Next::Of(Width::ALL));
+        received.note_effect(&name, None, true);
+        let output = received.step(&label, move |setup| Keyed::new(&design, &on_record, setup));
+        if is_timed {
+            output.graph.borrow_mut().add_timed_step(output.node, time);
+        }
+        Processed { output, step: id, declared: declared.into(), keys: PhantomData }
+    }
+}

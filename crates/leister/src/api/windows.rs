@@ -1,0 +1,294 @@
+//! Windows in the typed API: their kinds, and how each is planned.
+
+use super::aggregate::WindowAggregation;
+use super::changes::WithLate;
+use super::process::{Process, step_label};
+use super::{GroupedStream, Stream};
+use crate::clock::duration_ms;
+use crate::codec::{Data, Key, Record, key};
+use crate::operators::event_time::ClockTime;
+use crate::operators::windows::assign::{Even, Grid};
+use crate::operators::windows::combine::CombinePanes;
+use crate::operators::windows::count::CountWindows;
+use crate::operators::windows::fixed::Fixed;
+use crate::operators::windows::fold::{Deferred, Fold};
+use crate::operators::windows::panes::Panes;
+use crate::operators::windows::sessions::Sessions;
+use crate::operators::windows::{Firing, Piece, Window};
+use crate::runtime::watermarks::TimedStep;
+use crate::{Error, Result};
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// The most windows that one record may have to update, one by one.
+const MAX_OVERLAP: i64 = 10_000;
+
+#[derive(Clone, Debug)]
+enum Kind {
+    Even { size: i64, slide: i64 },
+    Days(String),
+    Sessions { gap_ms: i64 },
+}
+
+/// How a key's records fall into windows of time. Mistakes are reported when the job starts.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Windows {
+    kind: Kind,
+    offset_ms: i64,
+    lateness_ms: i64,
+    purge: bool,
+    by_clock: bool,
+}
+
+impl Windows {
+    fn of(kind: Kind) -> Self {
+        Self { kind, offset_ms: 0, lateness_ms: 0, purge: false, by_clock: false }
+    }
+
+    /// Windows of one size, end to end, counted from the epoch.
+    pub fn tumbling(size: Duration) -> Self {
+        Self::sliding(size, size)
+    }
+
+    /// Windows of one size, of which one starts every `slide`.
+    pub fn sliding(size: Duration, slide: Duration) -> Self {
+        Self::of(Kind::Even { size: duration_ms(size), slide: duration_ms(slide) })
+    }
+
+    /// Calendar days in a time zone such as `Europe/Paris`, 23 or 25 hours long where the clocks
+    /// change.
+    pub fn days_in(time_zone: &str) -> Self {
+        Self::of(Kind::Days(time_zone.to_owned()))
+    }
+
+    /// Series of records that are at most `gap` apart. A session ends `gap` after its last record.
+    pub fn sessions(gap: Duration) -> Self {
+        Self::of(Kind::Sessions { gap_ms: duration_ms(gap) })
+    }
+
+    /// Shifts tumbling or sliding windows, by less than their slide in either direction.
+    pub fn offset_ms(self, offset_ms: i64) -> Self {
+        Self { offset_ms, ..self }
+    }
+
+    /// Keeps a window for this long after it has fired. Each record that comes meanwhile makes it
+    /// fire again, with the whole result.
+    pub fn allowed_lateness(self, lateness: Duration) -> Self {
+        Self { lateness_ms: duration_ms(lateness), ..self }
+    }
+
+    /// A window that fires again gives a result for only what came since.
+    pub fn purge_on_fire(self) -> Self {
+        Self { purge: true, ..self }
+    }
+
+    /// Goes by the clock reading of each record's batch, and needs no event time.
+    pub fn in_processing_time(self) -> Self {
+        Self { by_clock: true, ..self }
+    }
+
+    /// `None` for sessions.
+    fn grid(&self) -> Result<Option<Grid>> {
+        let offset = self.offset_ms;
+        let refuse = |mistake: &str| Err(Error::usage(mistake));
+        match self.kind {
+            _ if self.by_clock && self.lateness_ms > 0 => {
+                refuse("nothing is late in processing time; remove allowed_lateness")
+            }
+            Kind::Even { size: 0, .. }
+            | Kind::Even { slide: 0, .. }
+            | Kind::Sessions { gap_ms: 0 } => {
+                refuse("a window's size, slide or gap must be at least 1 ms")
+            }
+            Kind::Even { size, slide } if offset.unsigned_abs() < slide as u64 => {
+                Ok(Some(Grid::Even(Even { size, slide, offset })))
+            }
+            Kind::Even { .. } => refuse("the offset must be less than the window's size or slide"),
+            _ if offset != 0 => refuse("only tumbling and sliding windows take an offset"),
+            Kind::Sessions { .. } => Ok(None),
+            Kind::Days(ref zone) => match jiff::tz::TimeZone::get(zone) {
+                Ok(zone) => Ok(Some(Grid::Days(zone))),
+                Err(_) => {
+                    refuse(&format!("{zone:?} is no time zone; give one such as Europe/Paris"))
+                }
+            },
+        }
+    }
+
+    fn meaning(&self) -> String {
+        let time = if self.by_clock { " in processing time" } else { "" };
+        let offset = if self.offset_ms == 0 {
+            String::new()
+        } else {
+            format!(", offset by {} ms", self.offset_ms)
+        };
+        match &self.kind {
+            Kind::Even { size, slide } => {
+                format!("windows of {size} ms every {slide} ms{offset}{time}")
+            }
+            Kind::Days(zone) => format!("days in {zone}{time}"),
+            Kind::Sessions { gap_ms } => format!("sessions with a gap of {gap_ms} ms{time}"),
+        }
+    }
+
+    fn step<K: Key, P: Data, U: Record>(
+        &self,
+        name: &str,
+        input: Stream<(K, P)>,
+    ) -> Process<K, P, U> {
+        let mut step = Process::named(name, &[input]);
+        (step.meaning, step.exact_timers) = (self.meaning(), false);
+        if self.by_clock {
+            step.time = TimedStep { name: name.to_owned(), by_clock: true, ..TimedStep::default() };
+        }
+        step.need_event_time();
+        step
+    }
+
+    fn firing<K: Key, P: Data, U: Record, T: Record, F>(
+        &self,
+        step: &mut Process<K, P, U>,
+        fold: Arc<F>,
+    ) -> Firing<T, F> {
+        Firing { fold, lateness_ms: self.lateness_ms, purge: self.purge, late: step.side_output() }
+    }
+}
+
+type Results<K, T, O> = WithLate<(K, Window, O), T>;
+
+impl<K: Key, T: Data> GroupedStream<K, T> {
+    /// Aggregates each key's records in each window, and emits the result when the watermark has
+    /// passed the window. Open windows are the state `name`. A result's event time is its window's
+    /// last millisecond, so windows can follow windows.
+    ///
+    /// A combiner runs before the shuffle, and costs one update a record however many windows
+    /// overlap. In sessions, any other aggregator gets the records only when its window fires.
+    pub fn window<Kind, A: WindowAggregation<T, Kind>>(
+        &self,
+        name: &str,
+        windows: Windows,
+        aggregator: A,
+    ) -> WithLate<(K, Window, A::Output), T> {
+        let (label, fold, mut grouped) = (step_label(name), aggregator.fold(), self.clone());
+        if windows.by_clock {
+            grouped.stream = self.stream.step(&label, |_| Ok(ClockTime::<T>(PhantomData)));
+        }
+        let grid = windows.grid().unwrap_or_else(|mistake| {
+            self.stream.graph.borrow_mut().refuse(format!("{label}: {mistake}"));
+            None
+        });
+        match grid {
+            Some(grid) => grouped.on_grid(name, &windows, grid, Arc::new(fold)),
+            None if A::Fold::MERGES => grouped.in_sessions(name, &windows, fold),
+            None => grouped.in_sessions(name, &windows, Deferred(fold)),
+        }
+    }
+
+    fn on_grid<F: Fold<T>>(
+        &self,
+        name: &str,
+        windows: &Windows,
+        grid: Grid,
+        fold: Arc<F>,
+    ) -> Results<K, T, F::Output> {
+        let label = step_label(name);
+        let pieces = if F::MERGES {
+            let (key_of, fold, panes, name) =
+                (self.key_of.clone(), fold.clone(), grid.panes(), name.to_owned());
+            self.stream.step(&label, move |setup| {
+                Ok(CombinePanes::new(key_of.clone(), fold.clone(), panes.clone(), &name, setup))
+            })
+        } else {
+            self.with_keys(&label)
+                .map_as(&label, |(key, record)| Ok((key, Piece::<T, F::Value>::Record(record))))
+        };
+        let mut step = windows.step(name, pieces);
+        let firing = windows.firing(&mut step, fold);
+        let late = firing.late;
+        let done = match grid {
+            Grid::Even(grid) if grid.size > grid.slide && F::MERGES && !windows.purge => {
+                let panes = step.map_state(name);
+                step.exact_timers = true;
+                step.design.hints.push((
+                    panes.0.index,
+                    Box::new(move |_, time, row| {
+                        row.extend_from_slice(key::DEFAULT_NAMESPACE);
+                        key::extend_row(&grid.panes().last_start(time.max(i64::MIN / 2)), row)
+                    }),
+                ));
+                let (first, second) = shared(Panes { firing, grid, panes });
+                step.on_timer(move |timer, context| {
+                    first.on_timer(timer.time_ms, context).map_err(Error::firm)
+                });
+                step.on_record(move |piece, context| second.on_record(piece, context))
+            }
+            grid => {
+                if matches!(grid, Grid::Even(even) if even.size / even.slide > MAX_OVERLAP) {
+                    step.refuse(format!("a record would update over {MAX_OVERLAP} windows; use a longer slide, or a combiner without purging"));
+                }
+                let (values, for_hint) = (step.value_state(name), grid.clone());
+                step.design.hints = vec![(
+                    values.0.index,
+                    Box::new(move |_, time, row| {
+                        key::extend_row(&for_hint.last(time.max(i64::MIN / 2))?.start, row)
+                    }),
+                )];
+                let (first, second) = shared(Fixed { firing, grid, values });
+                step.on_timer(move |timer, context| {
+                    first.on_timer(timer.time_ms, context).map_err(Error::firm)
+                });
+                step.on_record(move |piece, context| second.on_record(piece, context))
+            }
+        };
+        WithLate::new(done, late)
+    }
+
+    fn in_sessions<F: Fold<T>>(
+        &self,
+        name: &str,
+        windows: &Windows,
+        fold: F,
+    ) -> Results<K, T, F::Output> {
+        let gap_ms = if let Kind::Sessions { gap_ms } = windows.kind { gap_ms } else { 0 };
+        let mut step = windows.step(name, self.with_keys(&step_label(name)));
+        step.time.lag_ms = 1;
+        let (firing, open) = (windows.firing(&mut step, Arc::new(fold)), step.value_state(name));
+        let (late, (first, second)) = (firing.late, shared(Sessions { firing, gap_ms, open }));
+        step.on_timer(move |timer, context| {
+            first.on_timer(timer.time_ms, context).map_err(Error::firm)
+        });
+        WithLate::new(
+            step.on_record(move |record, context| second.on_record(record, context)),
+            late,
+        )
+    }
+
+    /// After every `slide` records of a key, emits the aggregate of its last `length`, or of all so
+    /// far while there are fewer. The state `name` holds what has not fired, also at the end of the
+    /// input.
+    pub fn count_window<Kind, A: WindowAggregation<T, Kind>>(
+        &self,
+        name: &str,
+        length: u32,
+        slide: u32,
+        aggregator: A,
+    ) -> Stream<(K, A::Output)> {
+        let mut step = self.process(name);
+        if !(1..=length).contains(&slide) || i64::from(length / slide) > MAX_OVERLAP {
+            step.refuse(format!("the slide must be at least 1, at most the length, and at least a {MAX_OVERLAP}th of it"));
+        }
+        (step.meaning, step.design.reads_time) =
+            (format!("windows of {length} records every {slide}"), false);
+        let windows =
+            CountWindows { fold: aggregator.fold(), length, slide, state: step.value_state(name) };
+        step.on_record(move |record, context| windows.on_record(&record, context)).output
+    }
+}
+
+/// One for each of a step's two callbacks.
+pub(super) fn shared<T>(logic: T) -> (Arc<T>, Arc<T>) {
+    let logic = Arc::new(logic);
+    (logic.clone(), logic)
+}

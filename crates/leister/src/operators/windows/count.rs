@@ -1,0 +1,83 @@
+//! Count windows: after every `slide` records of a key, its last `length`.
+
+use super::assign::greatest_common_divisor;
+use super::fold::{At, Fold};
+use crate::changelog::times::NO_TIME;
+use crate::codec::{Data, Key};
+use crate::error::Result;
+use crate::operators::keyed::{Context, ValueState};
+use serde::{Deserialize, Serialize};
+use std::collections::VecDeque;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Counted<V> {
+    /// The records since the last window fired.
+    seen: u32,
+    /// With a combiner the last panes, and otherwise the open windows. Oldest first.
+    values: VecDeque<Option<V>>,
+}
+
+pub(crate) struct CountWindows<T, F: Fold<T>> {
+    pub fold: F,
+    pub length: u32,
+    pub slide: u32,
+    pub state: ValueState<Counted<F::Value>>,
+}
+
+impl<T: Data, F: Fold<T>> CountWindows<T, F> {
+    pub fn on_record<K: Key>(
+        &self,
+        record: &T,
+        context: &mut Context<K, (K, F::Output)>,
+    ) -> Result<()> {
+        let at = (context.timestamp().unwrap_or(NO_TIME), context.batch());
+        let fired = self.state.update(context, |row| {
+            let counted = row.get_or_insert_with(|| Counted { seen: 0, values: VecDeque::new() });
+            let fired = if F::MERGES {
+                self.add_to_pane(counted, record, at)
+            } else {
+                self.add_to_all(counted, record, at)
+            };
+            counted.seen = (counted.seen + 1) % self.slide;
+            row.take_if(|counted| counted.values.is_empty());
+            fired
+        })??;
+        let Some(value) = fired else { return Ok(()) };
+        self.fold.finish(value, at.1, &mut |output| context.emit((context.key().clone(), output)))
+    }
+
+    fn add_to_pane(
+        &self,
+        counted: &mut Counted<F::Value>,
+        record: &T,
+        at: At,
+    ) -> Result<Option<F::Value>> {
+        let pane = greatest_common_divisor(self.length.into(), self.slide.into()) as u32;
+        let (Counted { seen, values }, mut window) = (counted, None);
+        if *seen % pane == 0 {
+            values.push_back(None);
+        }
+        values.back_mut().map_or(Ok(()), |value| self.fold.add(value, record, at))?;
+        if *seen + 1 == self.slide {
+            values.iter().flatten().try_for_each(|it| self.fold.merge(&mut window, it.clone()))?;
+            values
+                .drain(..values.len().saturating_sub(((self.length - self.slide) / pane) as usize));
+        }
+        Ok(window)
+    }
+
+    fn add_to_all(
+        &self,
+        counted: &mut Counted<F::Value>,
+        record: &T,
+        at: At,
+    ) -> Result<Option<F::Value>> {
+        let Counted { seen, values } = counted;
+        values.resize(
+            ((u64::from(*seen) + u64::from(self.length)) / u64::from(self.slide)) as usize,
+            None,
+        );
+        values.iter_mut().try_for_each(|value| self.fold.add(value, record, at))?;
+        Ok(values.pop_front_if(|_| *seen + 1 == self.slide).flatten())
+    }
+}

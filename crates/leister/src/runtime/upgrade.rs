@@ -1,0 +1,111 @@
+//! Whether a changed job can keep the rows of its states, and how they must be rewritten.
+
+use super::dataflow::Parts;
+use crate::changelog::ledger::Catalog;
+use crate::changelog::shape::Shape;
+use crate::error::{Error, Result, contain};
+use crate::state::View;
+use crate::state::migrate::{Convert, Migration, Stamps, rows_after};
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+/// Follows a state's name in that of its schedule of expiry.
+pub(crate) const EXPIRY: &str = ".expiry";
+
+pub(crate) type CheckRow = Box<dyn Fn(&[u8], &[u8]) -> Result<()> + Send + Sync>;
+
+/// What the job expects of a state's rows.
+pub(crate) struct StateForm {
+    pub shape: Shape,
+    /// The names of its Rust types. They only tell when to check the rows again.
+    pub types: &'static str,
+    /// Says whether a stored key and value fit those types. A schedule has none.
+    pub check: Option<CheckRow>,
+    /// From each earlier version to this one.
+    pub migrations: BTreeMap<u32, Convert>,
+}
+
+/// Changes whenever the types of the states may have.
+pub(super) fn program_id(parts: &Parts) -> u64 {
+    let program = std::env::current_exe().and_then(std::fs::metadata).ok();
+    let built = program.map(|file| (file.len(), file.modified().ok()));
+    let types = Vec::from_iter(parts.states.iter().map(|state| (&state.name, state.part.types)));
+    xxhash_rust::xxh3::xxh3_64(format!("{built:?}{types:?}").as_bytes())
+}
+
+fn cannot_keep(name: &str, why: impl Display) -> Error {
+    Error::usage(format!(
+        "the state {name:?} cannot be kept: {why}; nothing has been changed, so go back to the old \
+         job, or give the state another name and pass --drop-state {name}"
+    ))
+}
+
+/// What must be done to the states that `before` and `now` both have.
+pub(super) fn migrations(parts: &Parts, before: &Catalog, now: &Catalog) -> Result<Vec<Migration>> {
+    let mut migrations = Vec::new();
+    for state in &parts.states {
+        let (name, (id, shape)) = (&state.name, now.state(&state.name)?);
+        let Some((_, old)) = before.state(name).ok().filter(|(old, _)| *old == id) else {
+            continue;
+        };
+        if (old.kind, &old.meaning) != (shape.kind, &shape.meaning) {
+            let why = format!("it was {}, and is now {}", old.describe(), shape.describe());
+            return Err(cannot_keep(name, why));
+        }
+        let convert = state.part.migrations.get(&old.version).cloned();
+        let convert = convert.filter(|_| old.version != shape.version);
+        if old.version != shape.version && convert.is_none() {
+            let (from, to) = (old.version, shape.version);
+            let why =
+                format!("it is at version {from}, and version {to} has no migrate_from({from}, …)");
+            return Err(cannot_keep(name, why));
+        }
+        let stamps = match shape.ttl {
+            None => Stamps::None,
+            same if same == old.ttl => Stamps::Keep,
+            Some(_) => Stamps::Start(now.state_id(&format!("{name}{EXPIRY}"))?),
+        };
+        if old != shape {
+            migrations.push(Migration {
+                state: id,
+                convert,
+                had_stamps: old.ttl.is_some(),
+                stamps,
+            });
+        }
+    }
+    Ok(migrations)
+}
+
+/// Tries every row on the job's types, unless this very program has done so before.
+pub(super) fn check_rows(
+    parts: &Parts,
+    before: &Catalog,
+    now: &Catalog,
+    migrations: &[Migration],
+    view: &View,
+) -> Result<()> {
+    const SLOW_ROWS: u64 = 5_000_000;
+    if before.checked_by == now.checked_by && migrations.is_empty() {
+        return Ok(());
+    }
+    parts.states.iter().try_for_each(|state| {
+        let (name, Some(check)) = (&state.name, &state.part.check) else { return Ok(()) };
+        let checked = contain("its migration", || {
+            let (mut rows, mut count) = (rows_after(view, now.state_id(name)?, migrations)?, 0);
+            while let Some(row) = rows.row() {
+                check(row.key, row.value.unwrap_or_default())?;
+                count += 1;
+                if count % SLOW_ROWS == 0 {
+                    tracing::info!("the program is new: {count} rows of {name:?} fit it so far");
+                }
+                rows.advance()?;
+            }
+            Ok(())
+        });
+        checked.map_err(|error| match error.kind() {
+            crate::ErrorKind::Io | crate::ErrorKind::State => error,
+            _ => cannot_keep(name, error),
+        })
+    })
+}

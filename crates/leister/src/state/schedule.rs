@@ -1,0 +1,226 @@
+//! A schedule: which rows need attention at which time. Timers, windows and expiry all use one.
+//!
+//! An entry costs a few bytes in a page that is written once. It cannot be removed before its time,
+//! so whoever gets it checks whether there is still something to do.
+
+use super::layers::{Delta, Layers};
+use super::view::View;
+use crate::changelog::cursor::Row;
+use crate::changelog::ledger::StateId;
+use crate::changelog::run::Run;
+use crate::codec::key::{self, GROUP_BYTES, KEY_GROUPS};
+use crate::codec::value;
+use crate::error::Result;
+use serde_bytes::Bytes;
+use smallvec::SmallVec;
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+use std::ops::Range;
+
+pub(super) const PAGE_ENTRIES: usize = 128;
+const NEVER: i64 = i64::MAX;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Due {
+    pub time: i64,
+    /// It starts with the key group.
+    pub row: SmallVec<[u8; 16]>,
+}
+
+/// How much each key group may still do in this batch. Counting by group gives a replay the same
+/// cut at any worker count.
+pub(crate) struct Quota(Vec<u32>);
+
+impl Quota {
+    pub fn new(each: u32) -> Self {
+        Self(vec![each; KEY_GROUPS.into()])
+    }
+
+    /// Takes one unit for the group of `row`, if there is one left.
+    #[inline]
+    pub fn spend(&mut self, row: &[u8]) -> bool {
+        let left = &mut self.0[usize::from(key::group_in(row))];
+        left.checked_sub(1).map(|less| *left = less).is_some()
+    }
+}
+
+struct Group {
+    /// Entries that are in no page.
+    loose: Vec<Due>,
+    /// The earliest time in a page, and in `loose`.
+    paged_from: i64,
+    loose_from: i64,
+    /// During a pass: up to this time, every entry of the group is in the pass.
+    passing_until: Option<i64>,
+}
+
+pub(crate) struct Schedule {
+    layers: Layers,
+    first_group: u16,
+    groups: Vec<Group>,
+    /// The pass: what was due when it began, and what has become due since.
+    due: VecDeque<Due>,
+    added: BinaryHeap<Reverse<Due>>,
+    held_bytes: usize,
+}
+
+/// A page's key is its group, its first time, and then the txid and a count to keep it apart.
+pub(super) fn write_page(entries: &[Due], serial: (u64, usize), run: &mut Run) -> Result<i64> {
+    let Some(first) = entries.first() else { return Ok(0) };
+    let mut key = first.row[..GROUP_BYTES].to_vec();
+    key::write(&first.time, &mut key)?;
+    key::write(&serial, &mut key)?;
+    let page = entries
+        .iter()
+        .map(|due| (due.time.abs_diff(first.time), Bytes::new(&due.row[GROUP_BYTES..])));
+    let page = value::encode(&Vec::from_iter(page))?;
+    let row = Row { key: &key, value: Some(&page) };
+    run.push(row);
+    Ok(row.stored_bytes() as i64)
+}
+
+fn read_page(key: &[u8], page: &[u8], entries: &mut Vec<Due>) -> Result<()> {
+    let first: i64 = key::read_row(key)?;
+    for (later, rest) in value::decode::<Vec<(u64, &Bytes)>>(page)? {
+        let mut row = SmallVec::from_slice(&key[..GROUP_BYTES]);
+        row.extend_from_slice(rest);
+        entries.push(Due { time: first.wrapping_add_unsigned(later), row });
+    }
+    Ok(())
+}
+
+impl Schedule {
+    pub fn new(state: StateId, groups: Range<u16>, view: &View) -> Result<Self> {
+        let open = |group: u16| {
+            let mut pages =
+                view.range(state, &group.to_be_bytes(), Some(&(group + 1).to_be_bytes()))?;
+            pages.skip_deletions()?;
+            let paged_from = pages.row().map_or(Ok(NEVER), |page| key::read_row(page.key))?;
+            Ok(Group { loose: Vec::new(), paged_from, loose_from: NEVER, passing_until: None })
+        };
+        Ok(Self {
+            layers: Layers::new(state),
+            first_group: groups.start,
+            groups: groups.map(open).collect::<Result<_>>()?,
+            due: VecDeque::new(),
+            added: BinaryHeap::new(),
+            held_bytes: 0,
+        })
+    }
+
+    #[inline]
+    fn group_of(&mut self, row: &[u8]) -> &mut Group {
+        &mut self.groups[usize::from(key::group_in(row) - self.first_group)]
+    }
+
+    #[inline]
+    pub fn add(&mut self, time: i64, row: &[u8]) {
+        let due = Due { time, row: SmallVec::from_slice(row) };
+        match self.group_of(row) {
+            group if Some(time) > group.passing_until => group.keep(due),
+            _ => self.added.push(Reverse(due)),
+        }
+    }
+
+    /// The time of the earliest entry. Ask between passes.
+    pub fn earliest(&self) -> Option<i64> {
+        let times = self.groups.iter().map(|group| group.paged_from.min(group.loose_from));
+        times.min().filter(|&time| time != NEVER)
+    }
+
+    /// Begins a pass over what is due at `until`, reading no more pages than `quota` calls for.
+    pub fn begin_pass(&mut self, until: i64, quota: &Quota, view: &View) -> Result<()> {
+        self.layers.catch_up(view);
+        let (mut due, mut emptied, mut growth) = (Vec::new(), Run::default(), 0);
+        for (number, group) in (self.first_group..).zip(&mut self.groups) {
+            if group.paged_from <= until {
+                let mut from = number.to_be_bytes().to_vec();
+                key::write(&group.paged_from, &mut from)?;
+                let mut pages = self.layers.range(view, &from, &(number + 1).to_be_bytes())?;
+                let enough = group.loose.len() + quota.0[usize::from(number)] as usize;
+                group.paged_from = NEVER;
+                while let Some(row) = pages.row() {
+                    if let Some(page) = row.value {
+                        let time = key::read_row(row.key)?;
+                        if time > until || group.loose.len() >= enough {
+                            group.paged_from = time;
+                            break;
+                        }
+                        read_page(row.key, page, &mut group.loose)?;
+                        group.loose_from = group.loose_from.min(time);
+                        emptied.push(Row { key: row.key, value: None });
+                        growth -= row.stored_bytes() as i64;
+                    }
+                    pages.advance()?;
+                }
+            }
+            let until = until.min(group.paged_from);
+            group.passing_until = Some(until);
+            if group.loose_from <= until {
+                group.sort();
+                let count = group.loose.partition_point(|due| due.time <= until);
+                due.extend(group.loose.drain(..count));
+                group.loose_from = group.loose.first().map_or(NEVER, |due| due.time);
+            }
+        }
+        due.sort_by_key(|due| due.time);
+        self.held_bytes += size_of_val(&due[..]);
+        self.due = due.into();
+        self.layers.add(emptied, growth)
+    }
+
+    /// What the pass will give, for reading the rows ahead.
+    pub fn upcoming(&self) -> &VecDeque<Due> {
+        &self.due
+    }
+
+    /// The earliest entry whose group has quota left. With `None`, the pass is over.
+    pub fn next(&mut self, quota: &mut Quota) -> Option<Due> {
+        loop {
+            let due = match (self.due.front(), self.added.peek()) {
+                (Some(due), Some(Reverse(added))) if due <= added => self.due.pop_front(),
+                (_, Some(_)) => self.added.pop().map(|Reverse(due)| due),
+                (_, None) => self.due.pop_front(),
+            };
+            match due {
+                Some(due) if quota.spend(&due.row) => return Some(due),
+                Some(due) => self.group_of(&due.row).keep(due),
+                None => {
+                    self.due = VecDeque::new();
+                    self.groups.iter_mut().for_each(|group| group.passing_until = None);
+                    return None;
+                }
+            }
+        }
+    }
+
+    /// Ends the batch: what is loose goes into pages.
+    pub fn seal(&mut self, txid: u64, view: &View) -> Result<Option<Delta>> {
+        let (mut run, mut growth) = (Run::default(), 0);
+        for group in &mut self.groups {
+            group.sort();
+            self.held_bytes += size_of_val(&group.loose[..]);
+            for (count, page) in std::mem::take(&mut group.loose).chunks(PAGE_ENTRIES).enumerate() {
+                growth += write_page(page, (txid, count), &mut run)?;
+            }
+            (group.paged_from, group.loose_from) = (group.paged_from.min(group.loose_from), NEVER);
+        }
+        self.layers.catch_up(view);
+        self.layers.add(run, growth)?;
+        let (delta, held_bytes) = (self.layers.seal(txid)?, std::mem::take(&mut self.held_bytes));
+        Ok(delta.map(|delta| Delta { memory_bytes: delta.memory_bytes + held_bytes, ..delta }))
+    }
+}
+
+impl Group {
+    #[inline]
+    fn keep(&mut self, due: Due) {
+        self.loose_from = self.loose_from.min(due.time);
+        self.loose.push(due);
+    }
+
+    fn sort(&mut self) {
+        self.loose.sort();
+        self.loose.dedup();
+    }
+}
