@@ -1,7 +1,9 @@
 //! What the tests and benchmarks share.
 
 pub mod counting;
+pub mod crashes;
 pub mod http;
+pub mod log;
 pub mod process;
 pub mod sandbox;
 pub mod servers;
@@ -19,6 +21,28 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
         assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(2));
     }
+}
+
+/// So many milliseconds.
+pub const fn ms(milliseconds: u64) -> Duration {
+    Duration::from_millis(milliseconds)
+}
+
+/// Checks that a job fails, and that its error has each of `phrases`.
+#[track_caller]
+pub fn expect_error<T: std::fmt::Debug>(result: leister::Result<T>, phrases: &[&str]) {
+    let error = result.unwrap_err().to_string();
+    phrases
+        .iter()
+        .for_each(|phrase| assert!(error.contains(phrase), "{phrase:?} is not in: {error}"));
+}
+
+/// How many rows a state has, whatever their types.
+pub fn row_count(job: &leister::Job, state: &str) -> usize {
+    job.rows::<serde::de::IgnoredAny, serde::de::IgnoredAny>(state)
+        .unwrap()
+        .map(Result::unwrap)
+        .count()
 }
 
 /// The items in order, to compare where order is not promised.

@@ -55,6 +55,11 @@ impl Sandbox {
         finished.map(|name| fs::read_to_string(self.path(folder).join(name)).unwrap()).collect()
     }
 
+    /// The finished files of an output folder, as JSON Lines.
+    pub fn json_output(&self, folder: &str) -> Vec<serde_json::Value> {
+        self.output(folder).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
     /// Every file below a folder, with its contents.
     pub fn contents(&self, folder: &str) -> BTreeMap<PathBuf, Vec<u8>> {
         fn walk(path: &Path, files: &mut BTreeMap<PathBuf, Vec<u8>>) {

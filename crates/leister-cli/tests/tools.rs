@@ -130,3 +130,55 @@ fn a_folder_with_no_state_is_refused_and_left_alone() {
     }
     assert_eq!([sandbox.list(""), sandbox.list("photos")], [["photos"], ["cat.jpg"]]);
 }
+
+#[test]
+fn maps_lists_namespaces_timers_and_watermarks_are_shown() {
+    use leister::keyed::{StateSpec, TimeDomain, Ttl};
+    use std::time::Duration;
+
+    let (sandbox, topology) = (Sandbox::default(), Topology::new("job"));
+    let mut step = topology
+        .stream("times", ScriptedSpout::from_batches([[2000, 1000]]))
+        .event_time(leister::time::Watermarks::delayed_by(Duration::ZERO), |time: &i64| *time)
+        .group_by(|_| 7)
+        .process::<()>("step");
+    let ttl = Ttl::processing_time(Duration::from_secs(3600));
+    let map = step.map_state::<i64, bool>(StateSpec::new("map").ttl(ttl));
+    let (list, value) = (step.list_state("list"), step.value_state("value"));
+    step.on_timer(|_, _| Ok(()));
+    step.on_record(move |time, context| {
+        map.put(context, &time, true)?;
+        list.push(context, time)?;
+        context.set_timer(TimeDomain::Event, time + 500)?;
+        context.set_namespace("inner")?;
+        value.set(context, time)
+    });
+    let job = topology.start(sandbox.options().keep_open(true)).unwrap();
+    job.wait().unwrap();
+    let entries = job.entries::<i64, bool>("map", &7).unwrap().map(Result::unwrap);
+    assert_eq!(Vec::from_iter(entries), [(1000, true), (2000, true)]);
+    assert!(job.get::<bool>("map", &7).unwrap_err().to_string().contains("map state"));
+    let entry = |entry| json!({"key": 7, "entry": entry, "value": true});
+    let server = job.serve("0").unwrap();
+    let mut http = leister_acceptance::http::Client::connect(server.address());
+    let mut get = |path| serde_json::from_str::<Value>(&http.get(path).1).unwrap();
+    assert_eq!(get("/state/map/7")["value"], json!([entry(1000), entry(2000)]));
+    assert_eq!(get("/state/map?limit=1")["rows"], json!([entry(1000), entry(2000)]));
+    drop((server, job));
+
+    let state = |args: &str| rows(&sandbox, &format!("state {args} --state state"));
+    assert_eq!(state("get map 7 8"), [entry(1000), entry(2000), row(8, Value::Null)]);
+    assert_eq!(state("scan list"), [row(7, 2000), row(7, 1000)]);
+    assert_eq!(state("scan value"), [json!({"key": 7, "namespace": "inner", "value": 1000})]);
+    assert_eq!(
+        state("scan step.timers"),
+        [json!({"key": 7, "entry": ["Event", 2500], "value": null})]
+    );
+    let listed = leister(&sandbox, "state list --state state").said;
+    assert_eq!(listed, "list (list state)\nmap (map state)\nstep.timers (timers)\nvalue\n");
+    leister(&sandbox, "state verify --state state").expect(0, &["map: 2 rows", "sound"]);
+    let status = &rows(&sandbox, "status --json --state state")[0];
+    assert_eq!(status["watermarks"]["times"]["watermark"], 1999);
+    assert_eq!(status["steps"]["step"]["next_event_timer"], 2500);
+    leister(&sandbox, "status --state state").expect(0, &["(1999), held by \"script\""]);
+}

@@ -5,7 +5,7 @@ use leister::{App, files};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Deserialize)]
 struct Impression {
     impression_id: u64,
     user_id: u64,
@@ -32,14 +32,16 @@ fn main() -> std::process::ExitCode {
                     files::read_json_lines::<Impression>(input.join("impressions")),
                 )
                 .event_time(watermarks, |impression| impression.ts)
-                .group_by(|impression| impression.impression_id);
+                // Stored rows carry their field names, so a tuple keeps the state small.
+                .map(|it| (it.impression_id, it.user_id, it.ts))
+                .group_by(|&(id, ..)| id);
             let clicks = topology
                 .stream("clicks", files::read_json_lines::<Click>(input.join("clicks")))
                 .event_time(watermarks, |click| click.ts)
                 .group_by(|click| click.impression_id);
             impressions
                 .interval_join("recent", &clicks, Interval::within(Duration::from_secs(600)))
-                .map(|(id, (impression, click))| (id, impression.user_id, click.ts - impression.ts))
+                .map(|(id, ((_, user_id, shown), click))| (id, user_id, click.ts - shown))
                 .sink("clicked", files::csv(args.path("OUTPUT")?));
             Ok(())
         })

@@ -4,7 +4,7 @@ use crate::WORDCOUNT;
 use leister_acceptance::http::Client;
 use leister_acceptance::process::Process;
 use leister_acceptance::sandbox::{Sandbox, count_words, random_text};
-use leister_acceptance::wait_until;
+use leister_acceptance::{sorted, wait_until};
 use serde_json::Value;
 use std::collections::BTreeMap;
 
@@ -94,4 +94,89 @@ fn wordcount_serves_words_and_asks_for_its_token() {
     assert_eq!(get("open").0, 401);
     crate::wordcount(&sandbox, "in new --state other --http 0.0.0.0:0")
         .expect(2, &["LEISTER_HTTP_TOKEN"]);
+}
+
+/// Kills an example once its first batches are in, runs it out, and returns its sorted output.
+fn output_after_a_kill(sandbox: &Sandbox, program: &str, args: &str) -> Vec<String> {
+    let mut job = Process::start(sandbox, program, &format!("{args} --batch-size 1 --workers 3"));
+    wait_until("it writes", || !sandbox.list("out").is_empty() || job.has_ended());
+    job.kill();
+    Process::start(sandbox, program, args).wait().expect(0, &["exactly-once", "0 late, 0 dead"]);
+    sorted(sandbox.output("out").lines().map(String::from))
+}
+
+#[test]
+fn bigstate_writes_each_pair_that_comes_a_third_time() {
+    let sandbox = Sandbox::default();
+    sandbox.write("in/a.csv", "1,2\n1,3\n2,2\n".repeat(2));
+    sandbox.write("in/b.csv", "1,2\n".repeat(50) + "2,2\n");
+    assert_eq!(
+        output_after_a_kill(&sandbox, env!("CARGO_BIN_EXE_bigstate"), "in out"),
+        ["1,2", "2,2"]
+    );
+}
+
+#[test]
+fn windows_counts_by_the_hour_and_reports_what_is_late() {
+    let (sandbox, program) = (Sandbox::default(), env!("CARGO_BIN_EXE_windows"));
+    let view =
+        |minute: i64| format!("{{\"user_id\":7,\"url\":\"/\",\"ts\":{}}}\n", minute * 60_000);
+    sandbox.write("in/a", String::from_iter((0..130).map(view)));
+    assert_eq!(
+        output_after_a_kill(&sandbox, program, "in out"),
+        ["0,7,60", "3600000,7,60", "7200000,7,10"]
+    );
+
+    sandbox.write("in/b", view(170) + &view(180));
+    let phrases = ["1 written, 1 late, 0 dead", "up to 9m 59s 999ms behind", "--keep-open"];
+    Process::start(&sandbox, program, "in out").wait().expect(0, &phrases);
+}
+
+#[test]
+fn join_pairs_clicks_with_their_impressions() {
+    let sandbox = Sandbox::default();
+    let rows = |rows: &[(u32, i64)]| {
+        String::from_iter(
+            rows.iter()
+                .map(|(id, ts)| format!("{{\"impression_id\":{id},\"user_id\":9,\"ts\":{ts}}}\n")),
+        )
+    };
+    sandbox.write("in/impressions/a", rows(&[(1, 0), (2, 10), (3, 20)]));
+    sandbox.write("in/clicks/a", rows(&[(1, 0), (2, 9), (4, 50), (2, 600_010), (3, 600_021)]));
+    assert_eq!(
+        output_after_a_kill(&sandbox, env!("CARGO_BIN_EXE_join"), "in out"),
+        ["1,9,0", "2,9,600000"]
+    );
+}
+
+#[test]
+fn profiles_follow_changes_and_deletes() {
+    let (sandbox, program) = (Sandbox::default(), env!("CARGO_BIN_EXE_profiles"));
+    sandbox.write("a", "{\"user_id\":7,\"row\":{\"name\":\"Ada\"}}\n");
+    sandbox.write("b", "{\"user_id\":7,\"row\":{\"language\":\"en\"}}\n");
+    let joined = r#"{"user_id":7,"row":[{"name":"Ada"},{"language":"en"}]}"#;
+    assert_eq!(output_after_a_kill(&sandbox, program, "a b out"), [joined]);
+    sandbox.append("b", "{\"user_id\":7,\"row\":null}\n");
+    assert_eq!(
+        output_after_a_kill(&sandbox, program, "a b out"),
+        [joined, r#"{"user_id":7,"row":null}"#]
+    );
+}
+
+#[test]
+fn zip_codes_are_loaded_before_the_views() {
+    let sandbox = Sandbox::default();
+    sandbox.write("views", "{\"user_id\":7,\"url\":\"/a\"}\n{\"user_id\":8,\"url\":\"/b\"}\n");
+    sandbox.write("users", "user_id,zip\n7,11111\n8,22222\n8,\n7,01234\n");
+    let output = output_after_a_kill(&sandbox, env!("CARGO_BIN_EXE_zip_codes"), "views users out");
+    assert_eq!(output, ["7,/a,01234", "8,/b,"]);
+}
+
+#[test]
+fn a_heap_of_the_jobs_own_survives_kills_and_restarts() {
+    let (sandbox, program) = (Sandbox::default(), env!("CARGO_BIN_EXE_leaders"));
+    sandbox.write("in", "go,5\ngo,7\ngo,6\ngo,4\n");
+    assert_eq!(output_after_a_kill(&sandbox, program, "in out"), ["go,5", "go,6", "go,7"]);
+    sandbox.append("in", "go,3\ngo,8\ngo,5\n");
+    assert_eq!(output_after_a_kill(&sandbox, program, "in out"), ["go,5", "go,6", "go,7", "go,8"]);
 }

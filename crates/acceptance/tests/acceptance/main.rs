@@ -3,8 +3,11 @@
 mod bad_input;
 mod command;
 mod databases;
+mod dead_letters;
 mod examples;
 mod files;
+mod joins;
+mod keyed;
 mod kill;
 mod outside;
 mod queries;
@@ -12,6 +15,11 @@ mod rotation;
 mod spouts;
 mod streams;
 mod transactions;
+mod ttl;
+mod typed_files;
+mod upgrades;
+mod watermarks;
+mod windows;
 
 use leister_acceptance::process::{Ended, Process};
 use leister_acceptance::sandbox::Sandbox;

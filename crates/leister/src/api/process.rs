@@ -46,6 +46,8 @@ pub struct Process<K, T, U> {
     declared: Vec<(String, Box<dyn Any>)>,
     /// Whether its timers have rows, or are only reminders.
     pub(super) exact_timers: bool,
+    /// Whether a callback can fail after it has changed a row, which must then have been copied.
+    pub(super) undoable: bool,
     periodic: Option<(i64, Periodic<K, U>)>,
 }
 
@@ -118,6 +120,7 @@ impl<K: Key, T: Data, U: Record> Process<K, T, U> {
         let sending = inputs.iter().filter_map(|it| input.sender_for(it, &label, Arc::new(by_key)));
         let sending = Vec::from_iter(sending);
         let time = input.graph.borrow().time_before(name, sending.iter().map(|it| it.node));
+        input.graph.borrow_mut().unfinished.insert(name.to_owned());
         let design = Design {
             id: STEPS.fetch_add(1, Ordering::Relaxed),
             name: name.to_owned(),
@@ -144,6 +147,7 @@ impl<K: Key, T: Data, U: Record> Process<K, T, U> {
             meaning,
             declared,
             exact_timers: true,
+            undoable: true,
             periodic: None,
         }
     }
@@ -183,7 +187,7 @@ impl<K: Key, T: Data, U: Record> Process<K, T, U> {
         reduce: Option<Reduce<V>>,
     ) -> Handle {
         let (index, form) = (self.design.states.len(), spec.form::<K, E>(kind, &self.meaning));
-        let StateSpec { name, codec, ttl, .. } = spec;
+        let (StateSpec { name, codec, ttl, .. }, undoable) = (spec, self.undoable);
         self.graph().parts.states.push(Named { name: name.clone(), part: Arc::new(form) });
         if let Some(ttl) = ttl {
             self.add_schedule(format!("{name}{EXPIRY}"));
@@ -200,7 +204,7 @@ impl<K: Key, T: Data, U: Record> Process<K, T, U> {
         }
         self.declared.push((name.clone(), Box::new(codec.clone())));
         self.design.states.push(Box::new(move |setup| {
-            let state = Kept::new(&name, codec.clone(), ttl, setup)?;
+            let state = Kept::new(&name, codec.clone(), ttl, undoable, setup)?;
             Ok(Box::new(Kept { reduce: reduce.clone(), ..state }))
         }));
         self.handle(index)
@@ -274,7 +278,7 @@ impl<K: Key, T: Data, U: Record> Process<K, T, U> {
         self.declared.push((name.clone(), Box::new(())));
         let own = name.clone();
         self.design.states.push(Box::new(move |setup| {
-            Ok(Box::new(Kept::new(&own, spec.codec.clone(), None, setup)?))
+            Ok(Box::new(Kept::new(&own, spec.codec.clone(), None, false, setup)?))
         }));
         self.design.broadcasts.push(Box::new(move |setup| {
             Ok(Box::new(Broadcast::<E, V>::new(&name, state, setup)?))
@@ -356,13 +360,15 @@ impl<K: Key, T: Data, U: Record> Process<K, T, U> {
     /// Sets the callback for records, which completes the step.
     ///
     /// If a callback fails with [`Error::input`](crate::Error::input) and the job keeps dead
-    /// letters, all that it did is taken back and its record becomes one.
+    /// letters, all that it did is taken back and its record becomes one. For that, a row's value is
+    /// cloned before each change, so keep large collections in map or list state.
     pub fn on_record(
         mut self,
         callback: impl Fn(T, &mut Context<K, U>) -> Result<()> + Send + Sync + 'static,
     ) -> Processed<K, U> {
         let (on_record, name) =
             (Arc::new(self.with_periodic(Box::new(callback))), self.design.name.clone());
+        self.graph().unfinished.remove(&name);
         let has_time = self.time.by_clock || !self.time.spouts.is_empty();
         if self.design.on_timer.is_some() {
             self.design.schedules = [

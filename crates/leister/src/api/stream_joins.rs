@@ -62,7 +62,7 @@ impl<K: Key, A: Data> GroupedStream<K, A> {
     }
 
     /// As [`interval_join`](Self::interval_join), and each record of this side that has no partner,
-    /// once the watermark rules one out.
+    /// once the watermark rules one out. That moment is then its event time.
     pub fn left_interval_join<B: Data>(
         &self,
         name: &str,
@@ -109,8 +109,10 @@ impl<K: Key, A: Data> GroupedStream<K, A> {
             );
         }
         step.need_event_time();
+        let kind = [["an inner", "a right"], ["a left", "a full"]][usize::from(outer[0])]
+            [usize::from(outer[1])];
         (step.meaning, step.exact_timers) =
-            (format!("a join from {lower_ms} to {upper_ms} ms"), false);
+            (format!("{kind} join from {lower_ms} to {upper_ms} ms"), false);
         let (heads, late) = (step.value_state(name), step.side_output());
         let (more, probes) = (step.own_map("more"), step.own_map("probes"));
         let (first, second) =
@@ -162,6 +164,7 @@ impl<K: Key, T: Data> GroupedStream<K, T> {
         let mut step = Process::of_two(name, &self.with_keys(&step_label(name)), table);
         step.need_event_time();
         (step.meaning, step.exact_timers) = ("a join as of event time".into(), false);
+        step.undoable = false;
         let (current, waiting, late) =
             (step.value_state(name), step.own_value("waiting"), step.side_output());
         step.design.values = vec![waiting.0.index];

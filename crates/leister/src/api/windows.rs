@@ -118,7 +118,12 @@ impl Windows {
     }
 
     fn meaning(&self) -> String {
-        let time = if self.by_clock { " in processing time" } else { "" };
+        let time = match self.lateness_ms {
+            _ if self.by_clock => " in processing time".into(),
+            0 => String::new(),
+            // With more lateness, a window that has closed would open again, empty.
+            lateness_ms => format!(", allowing {lateness_ms} ms of lateness"),
+        };
         let offset = if self.offset_ms == 0 {
             String::new()
         } else {
@@ -253,7 +258,7 @@ impl<K: Key, T: Data> GroupedStream<K, T> {
     ) -> Results<K, T, F::Output> {
         let gap_ms = if let Kind::Sessions { gap_ms } = windows.kind { gap_ms } else { 0 };
         let mut step = windows.step(name, self.with_keys(&step_label(name)));
-        step.time.lag_ms = 1;
+        (step.time.lag_ms, step.undoable) = (1, false);
         let (firing, open) = (windows.firing(&mut step, Arc::new(fold)), step.value_state(name));
         let (late, (first, second)) = (firing.late, shared(Sessions { firing, gap_ms, open }));
         step.on_timer(move |timer, context| {
@@ -279,8 +284,9 @@ impl<K: Key, T: Data> GroupedStream<K, T> {
         if !(1..=length).contains(&slide) || i64::from(length / slide) > MAX_OVERLAP {
             step.refuse(format!("the slide must be at least 1, at most the length, and at least a {MAX_OVERLAP}th of it"));
         }
+        let panes = if A::Fold::MERGES && slide < length { ", in panes" } else { "" };
         (step.meaning, step.design.reads_time) =
-            (format!("windows of {length} records every {slide}"), false);
+            (format!("windows of {length} records every {slide}{panes}"), false);
         let windows =
             CountWindows { fold: aggregator.fold(), length, slide, state: step.value_state(name) };
         step.on_record(move |record, context| windows.on_record(&record, context)).output

@@ -92,8 +92,8 @@ pub(crate) struct Catalog {
     pub items: BTreeMap<String, Item>,
     /// Ids are never reused, so the rows of a dropped state cannot come back.
     pub last_state_id: StateId,
-    /// How many states have been dropped or migrated. A store made before the last is rebuilt.
-    pub drops: u32,
+    /// A hash of every drop and migration so far. A store that was made for another is rebuilt.
+    pub history: u64,
     /// Stands for the program whose types every row is known to fit.
     pub checked_by: u64,
 }
@@ -108,6 +108,11 @@ pub(crate) enum Item {
 }
 
 impl Catalog {
+    /// Notes that the rows of `state` are no longer what the changelog's runs make them.
+    pub fn note_rewrite(&mut self, state: StateId) {
+        self.history = xxhash_rust::xxh3::xxh3_64_with_seed(&state.to_be_bytes(), self.history);
+    }
+
     pub fn state_id(&self, name: &str) -> crate::Result<StateId> {
         self.state(name).map(|(id, _)| id)
     }

@@ -22,6 +22,11 @@ pub(crate) struct Agenda {
     pub watermark: i64,
     /// How far the watermark must go at the end of the input to close all that records opened.
     pub horizon: i64,
+    /// The latest timer that was set while going there. The watermark goes on to it, and no
+    /// further, so that timers that always set the next one come to an end.
+    pub encore: i64,
+    /// Its earliest event-time timer, which the steps that follow must not pass.
+    pub first_timer: Option<i64>,
     /// The first watermark, and the first clock reading, at which it has work.
     pub due: Option<i64>,
     pub wake_ms: Option<i64>,
@@ -31,16 +36,33 @@ pub(crate) struct Agenda {
 
 impl Default for Agenda {
     fn default() -> Self {
-        Self { watermark: NO_TIME, horizon: NO_TIME, due: None, wake_ms: None, behind: false }
+        Self {
+            watermark: NO_TIME,
+            horizon: NO_TIME,
+            encore: NO_TIME,
+            first_timer: None,
+            due: None,
+            wake_ms: None,
+            behind: false,
+        }
     }
 }
 
 impl Agenda {
+    /// Where the end of the input must take the watermark next.
+    pub fn flush_target(&self) -> Option<i64> {
+        [self.horizon, self.encore]
+            .into_iter()
+            .find(|&target| self.due.is_some_and(|due| due <= target))
+    }
+
     pub fn absorb(&mut self, other: Self) {
         let earlier = |a: Option<i64>, b| a.into_iter().chain(b).min();
         *self = Self {
             watermark: self.watermark.max(other.watermark),
             horizon: self.horizon.max(other.horizon),
+            encore: self.encore.max(other.encore),
+            first_timer: earlier(self.first_timer, other.first_timer),
             due: earlier(self.due, other.due),
             wake_ms: earlier(self.wake_ms, other.wake_ms),
             behind: self.behind || other.behind,

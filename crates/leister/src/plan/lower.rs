@@ -11,6 +11,11 @@ impl Graph {
         if let Some(mistake) = &self.mistake {
             return Err(mistake.clone());
         }
+        if let Some(name) = self.unfinished.first() {
+            return Err(Error::usage(format!(
+                "the step {name:?} is not complete; end it with on_record"
+            )));
+        }
         if self.parts.spouts.is_empty() && self.replies.is_empty() {
             return Err(Error::usage("the job has no input; add a stream to its topology"));
         }

@@ -24,6 +24,8 @@ pub(crate) struct Graph {
     pub parts: Parts,
     /// The least that the job agrees to.
     pub accepted: Option<Guarantee>,
+    /// The keyed steps that have been begun and have no callback for records yet.
+    pub unfinished: BTreeSet<String>,
     nodes: Vec<Node>,
     effects: Vec<Effect>,
     /// The queries that have a reply.

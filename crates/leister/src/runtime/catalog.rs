@@ -41,7 +41,9 @@ pub(super) fn reconcile(parts: &Parts, ledger: &Ledger, options: &Options) -> Re
         let is_unused = || parts.states.iter().all(|state| state.name != *name);
         let goes = options.dropped.iter().any(|it| it == name || (it == owner && is_unused()))
             || (name.ends_with(upgrade::EXPIRY) && is_unused());
-        catalog.drops += u32::from(goes && matches!(item, Item::State { .. }));
+        if let (true, Item::State { id, .. }) = (goes, item) {
+            catalog.note_rewrite(*id);
+        }
         !goes
     });
     catalog.checked_by = upgrade::program_id(parts);

@@ -25,6 +25,7 @@ pub(crate) struct Shared {
     pub options: Options,
     pub budget: Budget,
     pub catalog: Catalog,
+    pub(super) started_ms: u64,
     pub storage: Arc<Storage>,
     pub spout_context: SpoutContext,
     /// Whether queries can arrive over HTTP.

@@ -123,6 +123,7 @@ impl Job {
 
         let (supervisor, messages) = mpsc::channel();
         let shared = Arc::new(Shared {
+            started_ms: options.clock.now_ms(),
             dataflow,
             options,
             budget,

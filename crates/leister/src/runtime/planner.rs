@@ -11,7 +11,7 @@ use crate::error::{Result, contain};
 use crate::fault::Point;
 use crate::io::spout::{Allowance, Replay};
 use crate::txn::Attempt;
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
@@ -39,7 +39,8 @@ struct Planner<'a> {
     /// The last batch, until its event time is known.
     reading: Option<Arc<Batch>>,
     /// The tables to be loaded first that have not been read to their end in this run.
-    loading: BTreeSet<usize>,
+    /// Each says whether it has shown that it reports its backlog.
+    loading: BTreeMap<usize, bool>,
     /// Whether the clock has had its last turn, after the end of the input.
     has_woken: bool,
     /// Whether the last batch closed windows, whose result decides the next.
@@ -119,7 +120,7 @@ impl<'a> Planner<'a> {
             time: Timekeeper::new(parts, &ledger, now_ms as i64),
             clock_ms: ledger.clock_ms,
             reading: None,
-            loading: parts.loaded_first.iter().map(|&(table, _)| table).collect(),
+            loading: parts.loaded_first.iter().map(|&(table, _)| (table, false)).collect(),
             has_woken: false,
             has_flushed: false,
             backlog: ledger.backlog,
@@ -147,6 +148,10 @@ impl<'a> Planner<'a> {
         if (is_behind || self.has_flushed) && !is_next {
             return Ok(Planned::Wait(SOON));
         }
+        // Input that an earlier run did not fix is planned afresh, and must not get that run's clock.
+        let is_fixed =
+            |it: &Intent| (is_bound && is_next) || !it.inputs.is_empty() || it.flush.is_some();
+        let stored = stored.filter(|it| is_fixed(it) || it.clock_ms >= self.shared.started_ms);
         let mut intent = stored.unwrap_or_else(|| {
             // With the clock held too, timers that keep setting new ones come to an end.
             let clock_ms = if is_behind && !options.follow { 0 } else { options.clock.now_ms() };
@@ -155,12 +160,12 @@ impl<'a> Planner<'a> {
         (intent.attempt, intent.clock_ms) = (attempt.number, self.clock_ms.max(intent.clock_ms));
         // Even with no input now, a txid must run if it may have written outside, or if its input
         // is fixed: otherwise the spouts that gave it none could never be asked again.
-        let must_run = (is_bound && is_next) || !intent.inputs.is_empty() || intent.flush.is_some();
+        let must_run = is_fixed(&intent);
 
         let takes_input = !is_behind && intent.flush.is_none();
         let Gathered { inputs, times, backlog, unused_bytes, gaps, waiting, poll } =
             self.gather(&mut intent, allowance_bytes, takes_input)?;
-        let mut time = self.time.batch_time(times, &intent);
+        let mut time = self.time.batch_time(times, &intent, &agendas);
         if inputs.iter().any(|input| !input.is_empty()) || !gaps.is_empty() {
             self.has_woken = false;
         } else if !must_run && !is_behind {
@@ -174,20 +179,19 @@ impl<'a> Planner<'a> {
             }
             let is_due = |(index, agenda): (usize, &Agenda)| {
                 let may_wake = waiting || !self.has_woken;
-                agenda.due.is_some_and(|due| due <= time.watermark(steps, index))
+                agenda.due.is_some_and(|due| due <= time.watermark_after(steps, index, &agendas))
                     || agenda.wake_ms.is_some_and(|wake_ms| may_wake && wake_ms <= time.clock_ms)
             };
-            let is_open = |agenda: &Agenda| agenda.due.is_some_and(|due| due <= agenda.horizon);
+            let mut flushes =
+                agendas.iter().enumerate().filter_map(|(at, it)| Some((at, it.flush_target()?)));
             if agendas.iter().enumerate().any(is_due) {
                 self.has_woken = true;
             } else if waiting {
                 return Ok(Planned::Wait(poll.unwrap_or(POLL)));
-            } else if let Some(step) =
-                agendas.iter().position(is_open).filter(|_| !options.keep_open)
-            {
+            } else if let Some((step, target)) = flushes.next().filter(|_| !options.keep_open) {
                 // One step at a time, since each may open windows in those that follow it.
-                time.flush = Some((step, agendas[step].horizon));
-                intent.flush = Some((steps[step].name.clone(), agendas[step].horizon));
+                time.flush = Some((step, target));
+                intent.flush = Some((steps[step].name.clone(), target));
             } else {
                 return Ok(Planned::Exhausted);
             }
@@ -220,8 +224,9 @@ impl<'a> Planner<'a> {
         for (at, (planning, spout)) in
             self.spouts.iter_mut().zip(&dataflow.parts.spouts).enumerate()
         {
-            let waits =
-                |&(table, stream): &(usize, usize)| stream == at && self.loading.contains(&table);
+            let waits = |&(table, stream): &(usize, usize)| {
+                stream == at && self.loading.contains_key(&table)
+            };
             let (mut input, pace, gaps) = if let Some(stored) = intent.inputs.get(&spout.name) {
                 (planning.repeat(stored)?, stored.pace.clone(), stored.gaps.clone())
             } else if !takes_input || dataflow.parts.loaded_first.iter().any(waits) {
@@ -238,7 +243,13 @@ impl<'a> Planner<'a> {
                 all.waiting |= report.waiting;
                 let poll = report.poll_after.unwrap_or(POLL);
                 all.poll = Some(all.poll.map_or(poll, |other| other.min(poll)));
-                loaded.extend((report.backlog == 0 && report.down.is_empty()).then_some(at));
+                if let Some(reports_backlog) = self.loading.get_mut(&at) {
+                    *reports_backlog |= report.backlog > 0;
+                    let has_ended = *reports_backlog || report.splits.is_empty();
+                    loaded.extend(
+                        (has_ended && report.backlog == 0 && report.down.is_empty()).then_some(at),
+                    );
+                }
                 let (gaps, waiting) =
                     (std::mem::take(&mut report.gaps), options.follow || report.waiting);
                 (input, self.time.pace(at, report, waiting, intent.clock_ms as i64), gaps)
@@ -255,7 +266,7 @@ impl<'a> Planner<'a> {
             all.inputs.push(input);
             all.gaps.extend(gaps);
         }
-        self.loading.retain(|table| !loaded.contains(table));
+        self.loading.retain(|table, _| !loaded.contains(table));
         Ok(all)
     }
 }

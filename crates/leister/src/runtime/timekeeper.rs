@@ -63,7 +63,7 @@ impl<'a> Timekeeper<'a> {
             timeline.began.retain(|partition, _| timeline.times.contains_key(partition));
         }
         for (index, ceiling) in self.ceilings.iter_mut().enumerate() {
-            *ceiling = batch.source_watermark(self.steps, index).max(*ceiling);
+            *ceiling = batch.ceiling(self.steps, index).max(*ceiling);
         }
     }
 
@@ -131,11 +131,17 @@ impl<'a> Timekeeper<'a> {
         Some(SpoutTime::new(self.spouts[spout].as_ref()?.times.clone(), pace, forgotten))
     }
 
-    pub fn batch_time(&self, spouts: Vec<Option<SpoutTime>>, intent: &Intent) -> BatchTime {
+    pub fn batch_time(
+        &self,
+        spouts: Vec<Option<SpoutTime>>,
+        intent: &Intent,
+        agendas: &[Agenda],
+    ) -> BatchTime {
         BatchTime {
             spouts,
             ceilings: self.ceilings.clone(),
-            holds: self.steps.iter().map(|_| AtomicI64::new(i64::MAX)).collect(),
+            horizons: agendas.iter().map(|agenda| agenda.horizon).collect(),
+            first_timers: self.steps.iter().map(|_| AtomicI64::new(i64::MAX)).collect(),
             flush: intent.flush.as_ref().and_then(|(name, horizon)| {
                 Some((self.steps.iter().position(|step| step.name == *name)?, *horizon))
             }),

@@ -4,7 +4,7 @@
 //! read. A keyed step judges the batch's records by the watermark of the batch before, and moves on
 //! to this batch's when it has had them all.
 
-use crate::changelog::times::{NO_TIME, Pace, PartitionTime, PartitionTimes};
+use crate::changelog::times::{Agenda, NO_TIME, Pace, PartitionTime, PartitionTimes};
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -97,8 +97,10 @@ pub(crate) struct BatchTime {
     pub(super) spouts: Vec<Option<SpoutTime>>,
     /// For each timed step: no watermark that it had before this batch is later than this.
     pub ceilings: Vec<i64>,
-    /// For each timed step that could not finish its work: how far its output is complete.
-    pub(super) holds: Vec<AtomicI64>,
+    /// For each timed step: its horizon as last committed.
+    pub horizons: Vec<i64>,
+    /// For each timed step that has had this batch: its earliest event-time timer.
+    pub(super) first_timers: Vec<AtomicI64>,
     pub(super) flush: Option<(usize, i64)>,
     pub(super) clock_ms: i64,
     pub quota: u32,
@@ -107,26 +109,52 @@ pub(crate) struct BatchTime {
 impl BatchTime {
     /// How far a step's watermark may go in this batch. Ask once its input is complete.
     pub fn watermark(&self, steps: &[TimedStep], index: usize) -> i64 {
-        let holds = steps[index].upstream.iter().map(|&at| self.holds[at].load(Ordering::SeqCst));
-        self.limited(steps, index, holds.min().unwrap_or(i64::MAX))
+        let first_timer = |step: usize| self.first_timers[step].load(Ordering::SeqCst);
+        self.by_records(steps, index, first_timer).max(self.by_flush(index))
     }
 
-    /// As `watermark`, if no step were behind.
-    pub(super) fn source_watermark(&self, steps: &[TimedStep], index: usize) -> i64 {
-        self.limited(steps, index, i64::MAX)
+    /// As `watermark`, with the timers that were last committed.
+    pub(super) fn watermark_after(
+        &self,
+        steps: &[TimedStep],
+        index: usize,
+        agendas: &[Agenda],
+    ) -> i64 {
+        self.by_records(steps, index, |step| agendas[step].first_timer.unwrap_or(i64::MAX))
     }
 
-    fn limited(&self, steps: &[TimedStep], index: usize, hold: i64) -> i64 {
+    /// As `watermark`, if no step held it back.
+    pub(super) fn ceiling(&self, steps: &[TimedStep], index: usize) -> i64 {
+        self.reached(steps, index).max(self.by_flush(index))
+    }
+
+    /// How far the records themselves have brought a step's event time.
+    pub fn reached(&self, steps: &[TimedStep], index: usize) -> i64 {
+        self.by_records(steps, index, |_| i64::MAX)
+    }
+
+    fn by_flush(&self, index: usize) -> i64 {
+        self.flush.filter(|&(flushed, _)| flushed == index).map_or(NO_TIME, |(_, target)| target)
+    }
+
+    /// A step stays before every timer upstream, whose output would otherwise come late: that step
+    /// may have more due than one batch can do, or have only idle inputs.
+    fn by_records(
+        &self,
+        steps: &[TimedStep],
+        index: usize,
+        first_timer: impl Fn(usize) -> i64,
+    ) -> i64 {
         let step = &steps[index];
         let spouts = Vec::from_iter(step.spouts.iter().flat_map(|&spout| &self.spouts[spout]));
         let source = if step.by_clock { self.clock_ms - 1 } else { combined(&spouts) };
-        let lag_ms = step.upstream.iter().map(|&at| steps[at].lag_ms).sum();
-        let flush = self.flush.filter(|&(flushed, _)| flushed == index);
-        source.min(hold).saturating_sub(lag_ms).max(flush.map_or(NO_TIME, |(_, horizon)| horizon))
+        let holds = step.upstream.iter().map(|&at| first_timer(at).saturating_sub(1));
+        holds
+            .fold(source, i64::min)
+            .saturating_sub(step.upstream.iter().map(|&at| steps[at].lag_ms).sum())
     }
 
-    /// Keeps the steps that follow from passing `watermark`.
-    pub fn hold(&self, step: usize, watermark: i64) {
-        self.holds[step].fetch_min(watermark, Ordering::SeqCst);
+    pub fn note_first_timer(&self, step: usize, time: i64) {
+        self.first_timers[step].fetch_min(time, Ordering::SeqCst);
     }
 }

@@ -6,6 +6,7 @@
 
 mod browse;
 mod budget;
+mod gaps;
 mod index;
 mod inspect;
 mod layers;

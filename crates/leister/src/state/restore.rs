@@ -19,7 +19,8 @@ fn usable_mark(
     let ledger = recovered.ledger();
     let usable = ledger.snapshot.map_or(0, |snapshot| snapshot.txid)..=ledger.txid;
     Ok(store.mark()?.filter(|mark| {
-        (mark.job_id, mark.drops) == (recovered.id(), catalog.drops) && usable.contains(&mark.txid)
+        (mark.job_id, mark.history) == (recovered.id(), catalog.history)
+            && usable.contains(&mark.txid)
     }))
 }
 
@@ -66,7 +67,7 @@ pub(super) fn restore(
         Ok(())
     })?;
     if spilled {
-        let mark = Mark { job_id: recovered.id(), drops: catalog.drops, txid: ledger.txid };
+        let mark = Mark { job_id: recovered.id(), history: catalog.history, txid: ledger.txid };
         store.ingest(tail.changes(), Some(mark))?;
         return Ok((Tail::default(), 0));
     }

@@ -75,7 +75,8 @@ impl Storage {
         if !migrations.is_empty() {
             let rows = catalog.states().map(|(_, id)| Ok((id, rows_after(&view, id, migrations)?)));
             let snapshot = changelog.begin_snapshot()?.write(rows.collect::<Result<_>>()?)?;
-            let catalog = Catalog { drops: catalog.drops + 1, ..catalog.clone() };
+            let mut catalog = catalog.clone();
+            migrations.iter().for_each(|migration| catalog.note_rewrite(migration.state));
             changelog.finish_snapshot(Entry::Migration(snapshot, catalog.clone()))?;
             drop(view);
             (view, unflushed_bytes) = open_view(&changelog.reread(), &catalog)?;
@@ -163,17 +164,25 @@ impl Storage {
             changelog.roll()?;
         }
         let ledger = changelog.ledger();
-        let mark = Mark { job_id: self.job_id, drops: ledger.catalog.drops, txid: ledger.txid };
+        let mark = Mark { job_id: self.job_id, history: ledger.catalog.history, txid: ledger.txid };
         self.change_view(|view| view.flushing = std::mem::take(&mut view.tail));
         background.unflushed_bytes = 0;
+        let bloated_bytes = 4 * ledger.live_bytes() + self.budget.changelog_slack_bytes;
         let this = self.clone();
         background.flush = Some(spawn("leister-flush", move || {
-            store.ingest(this.cancellable(tail.changes()), Some(mark))?;
+            let changes = match wants_snapshot {
+                true => tail.changes_to(&*store.reader())?,
+                false => tail.changes(),
+            };
+            store.ingest(this.cancellable(changes), Some(mark))?;
             let reader = store.reader();
-            this.change_view(|view| {
-                (view.flushing, view.store) = (Tail::default(), reader.clone())
-            });
-            let _ = flushed.send(reader);
+            this.change_view(|view| (view.flushing, view.store) = (Tail::default(), reader));
+            // A store compacts as rows come in, so one that has mostly lost rows needs to be told.
+            if wants_snapshot && store.disk_bytes() > bloated_bytes {
+                store.compact()?;
+                this.change_view(|view| view.store = store.reader());
+            }
+            let _ = flushed.send(store.reader());
             Ok(())
         })?);
         Ok(true)
@@ -187,12 +196,7 @@ impl Storage {
     ) -> Result<()> {
         let rows = states.iter().map(|&state| Ok((state, reader.range(state, &[], None)?)));
         let info = pending.write(self.cancellable(rows.collect::<Result<_>>()?))?;
-        drop(reader);
-        self.changelog().finish_snapshot(Entry::Snapshot(info))?;
-        // A store compacts as rows come in, so one that has mostly lost rows needs to be told.
-        let store = lock(&self.store).clone();
-        let worth_it = 4 * info.bytes + self.budget.changelog_slack_bytes;
-        store.filter(|store| store.disk_bytes() > worth_it).map_or(Ok(()), |store| store.compact())
+        self.changelog().finish_snapshot(Entry::Snapshot(info))
     }
 
     fn cancellable(

@@ -1,6 +1,7 @@
 //! One worker's share of one state: a cache of decoded values, which remembers what each batch
 //! changed.
 
+use super::gaps::Gaps;
 use super::index::Index;
 use super::layers::{Delta, Layers};
 use super::ttl::{UNSTAMPED, append_stamp, split_stamp};
@@ -17,6 +18,8 @@ use std::hash::{BuildHasher, Hasher};
 
 /// The longest encoded value.
 const MAX_VALUE_BYTES: usize = 64 << 20;
+/// This many deletions at the start of a scan are worth remembering.
+const GAP_ROWS: usize = 8;
 /// How far ahead of a pass over scattered entries they are prefetched.
 const PREFETCH_DISTANCE: usize = 16;
 
@@ -49,6 +52,7 @@ pub(crate) struct Table<V> {
     loaded: usize,
     /// Whether every row is in the cache, so that a miss needs no look-up.
     complete: bool,
+    gaps: Gaps,
     scratch: Vec<u8>,
     heap_bytes: usize,
     bytes_at_last_seal: usize,
@@ -74,6 +78,7 @@ impl<V: 'static> Table<V> {
             live: 0,
             loaded: 0,
             complete: view.range(state, &[], None)?.row().is_none(),
+            gaps: Gaps::default(),
             scratch: Vec::new(),
             heap_bytes: 0,
             bytes_at_last_seal: 0,
@@ -190,7 +195,17 @@ impl<V: 'static> Table<V> {
     pub fn range(&mut self, from: &[u8], to: &[u8], view: &View) -> Result<Box<dyn Cursor>> {
         self.layers.catch_up(view);
         self.encode_changes().map_err(Error::firm)?;
-        self.layers.range(view, from, to.max(from))
+        let to = to.max(from);
+        let start = self.gaps.end_at(from).map_or(from, |end| to.min(end));
+        let (mut rows, mut passed) = (self.layers.range(view, start, to)?, 0);
+        while rows.row().is_some_and(|row| row.value.is_none()) {
+            passed += 1;
+            rows.advance()?;
+        }
+        if passed >= GAP_ROWS {
+            self.gaps.add(from, rows.row().map_or(to, |row| row.key));
+        }
+        Ok(rows)
     }
 
     #[inline]
@@ -254,6 +269,7 @@ impl<V: 'static> Table<V> {
                 bytes.clear();
                 self.codec.encode(value, bytes)?;
                 check_size(bytes)?;
+                self.gaps.fill(&entry.key);
                 self.stamps.iter().for_each(|stamps| append_stamp(stamps[at as usize], bytes));
             }
             let row = Row { key: &entry.key, value: entry.value.as_ref().map(|_| &bytes[..]) };

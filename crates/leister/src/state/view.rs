@@ -3,7 +3,7 @@
 use super::store::Reader;
 use crate::changelog::cursor::{Cursor, decoded, merge};
 use crate::changelog::ledger::StateId;
-use crate::changelog::run::{Run, read_ahead};
+use crate::changelog::run::{Run, blocks, read_ahead};
 use crate::codec::key::{self, GROUP_BYTES, KEY_GROUPS};
 use crate::error::Result;
 use serde::de::DeserializeOwned;
@@ -49,6 +49,28 @@ impl Tail {
     pub fn changes(&self) -> Vec<(StateId, Box<dyn Cursor>)> {
         let rows = |state| self.newest_first(state).map(|run| run.range(&[], None)).collect();
         self.0.keys().map(|&state| (state, merge(rows(state), 0))).collect()
+    }
+
+    /// As `changes`, without the deletions of rows that `store` never had. It reads the whole
+    /// store, which pays when most rows have come and gone.
+    pub fn changes_to(&self, store: &dyn Reader) -> Result<Vec<(StateId, Box<dyn Cursor>)>> {
+        let needed = |(state, mut changes): (StateId, Box<dyn Cursor>)| {
+            let mut stored = store.range(state, &[], None)?;
+            let rows = blocks(move |block: &mut Run| {
+                while let Some(row) = changes.row().filter(|_| !block.is_full()) {
+                    while row.value.is_none() && stored.row().is_some_and(|it| it.key < row.key) {
+                        stored.advance()?;
+                    }
+                    if row.value.is_some() || stored.row().is_some_and(|it| it.key == row.key) {
+                        block.push(row);
+                    }
+                    changes.advance()?;
+                }
+                Ok(())
+            });
+            Ok((state, rows?))
+        };
+        self.changes().into_iter().map(needed).collect()
     }
 }
 

@@ -87,6 +87,29 @@ fn enums_round_trip() {
 }
 
 #[test]
+fn no_two_pairs_of_key_and_namespace_collide() {
+    fn row(key: &impl Serialize, namespace: &impl Serialize) -> Vec<u8> {
+        let mut row = encode(key);
+        extend_row(namespace, &mut row).unwrap();
+        row
+    }
+    let bytes = serde_bytes::Bytes::new;
+    assert_ne!(row(&0x112233, &0x4455), row(&0x1122, &0x334455));
+    assert_ne!(
+        row(&bytes(b"\x11\x22\x33"), &bytes(b"\x44\x55")),
+        row(&bytes(b"\x11\x22"), &bytes(b"\x33\x44\x55"))
+    );
+
+    let (rng, mut seen) = (&mut Rng::with_seed(4), std::collections::HashMap::new());
+    let mut part =
+        || Vec::from_iter((0..rng.u8(..4)).map(|_| rng.choice([0, 1, 2, 0x42, 0xff]).unwrap()));
+    for _ in 0..20_000 {
+        let pair = (serde_bytes::ByteBuf::from(part()), serde_bytes::ByteBuf::from(part()));
+        assert_eq!(*seen.entry(row(&pair.0, &pair.1)).or_insert(pair.clone()), pair);
+    }
+}
+
+#[test]
 fn any_key_reads_as_json() {
     let key = ("a", -7, None::<u8>, [Shape::Dot, Shape::Line(2), Shape::Square { side: 4 }]);
     let json: Value = read(&mut &encode(&key)[..]).unwrap();
@@ -110,6 +133,11 @@ fn stored_bytes_and_key_groups_are_pinned() {
 
 #[test]
 fn every_worker_owns_one_range_of_groups() {
+    for workers in 1..=256 {
+        let owners =
+            (0..workers).flat_map(|it| groups_of(it, workers).map(move |group| (group, it)));
+        assert!(owners.eq((0..KEY_GROUPS).map(|group| (group, owner_of(group, workers)))));
+    }
     for workers in [1, 2, 3, 7, 256] {
         let mut owners: Vec<_> = (0..KEY_GROUPS).map(|group| owner_of(group, workers)).collect();
         owners.dedup();

@@ -72,14 +72,15 @@ impl<T: DeserializeOwned> CsvRecords<T> {
         builder.has_headers(false).flexible(true).delimiter(self.delimiter).from_reader(bytes)
     }
 
-    /// The file's header, with its names spelt as the struct's fields are.
-    fn header(&self, piece: &Piece) -> Result<Option<ByteRecord>> {
+    /// The file's header, with its names spelt as the struct's fields are, and where it ends.
+    fn header(&self, piece: &Piece) -> Result<Option<(ByteRecord, u64)>> {
         let (names, mut first) = (self.columns.names, ByteRecord::new());
         if !self.header.unwrap_or(!names.is_empty()) {
             return Ok(None);
         }
         let file = Bytes::open(piece.path)?;
-        self.reader(file.head()).read_byte_record(&mut first).map_err(Error::failed)?;
+        let mut rows = self.reader(file.head());
+        rows.read_byte_record(&mut first).map_err(Error::failed)?;
         let field_of = |column: &[u8]| {
             let exact = names.iter().map(|name| name.as_bytes()).find(|name| *name == column);
             let near = |name: &&[u8]| name.eq_ignore_ascii_case(column.trim_ascii());
@@ -87,7 +88,7 @@ impl<T: DeserializeOwned> CsvRecords<T> {
         };
         let is_header = 2 * first.iter().filter_map(field_of).count() >= names.len();
         let header = first.iter().map(|column| field_of(column).unwrap_or(column));
-        Ok(self.header.unwrap_or(is_header).then(|| header.collect()))
+        Ok(self.header.unwrap_or(is_header).then(|| (header.collect(), rows.position().byte())))
     }
 
     #[inline]
@@ -125,7 +126,13 @@ impl<T: DeserializeOwned> CsvRecords<T> {
                 let own_name = || self.columns.names.get(at).map(|name| name.as_bytes());
                 let name = header.map_or_else(own_name, |header| header.get(at));
                 let column = name.map_or((at + 1).to_string(), |name| format!("{:?}", text(name)));
-                Error::input(format!("column {column}: {:?}: {}", text(&row[at]), err.kind()))
+                let problem = match err.kind() {
+                    csv::DeserializeErrorKind::InvalidUtf8(_) => {
+                        "it is not UTF-8; save the file as UTF-8".into()
+                    }
+                    other => other.to_string(),
+                };
+                Error::input(format!("column {column}: {:?}: {problem}", text(&row[at])))
             }
             _ => Error::input(text_line::shorten(&err.kind().to_string())),
         }
@@ -140,10 +147,10 @@ impl<T: Record + DeserializeOwned> Decoder for CsvRecords<T> {
     }
 
     fn decode(&self, piece: &Piece, out: &mut Emitter<T>) -> Result<()> {
-        let (header, mut row) = (self.header(piece)?, ByteRecord::new());
+        let ((header, header_end), mut row) = (self.header(piece)?.unzip(), ByteRecord::new());
         let (bytes, mut rows) = (piece.bytes, self.reader(piece.bytes));
         let ends_in_quotes = record_end(bytes, bytes.len(), self.delimiter) == Err(true);
-        let mut is_header = piece.starts_file && header.is_some();
+        let mut is_header = header_end.is_some_and(|end| piece.start < end);
         while rows.read_byte_record(&mut row).map_err(Error::failed)? && !out.has_failed() {
             if ends_in_quotes && rows.position().byte() == bytes.len() as u64 {
                 let error = Error::input("a quote in this row is never closed");

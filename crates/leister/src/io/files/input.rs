@@ -29,7 +29,7 @@ const MAX_KNOWN_LINES: usize = 4096;
 pub struct Piece<'a> {
     pub(super) bytes: &'a [u8],
     pub(super) path: &'a Path,
-    pub(super) starts_file: bool,
+    pub(super) start: u64,
 }
 
 /// A format that files can be read in. It cannot be named outside the library.
@@ -129,6 +129,10 @@ impl<F: Decoder> Spout for Input<F> {
                 .for_each(|(name, position)| plan.set_position(&name, position));
             forget_oldest_gone(plan);
         }
+        let gone = plan.positions().filter(|(_, position)| position.gone_ns.is_some());
+        Vec::from_iter(gone.map(|(name, _)| name.to_owned()))
+            .iter()
+            .for_each(|it| plan.end_partition(it));
         take_records(plan, matches.files, self.format.delimiter())?;
         plan.poll_after(self.poll_delay(started.elapsed(), !plan.splits.is_empty()));
         Ok(())
@@ -158,9 +162,8 @@ impl<F: Decoder> Spout for Input<F> {
 }
 
 fn piece<'a>(split: &FileSplit, bytes: &'a [u8], path: &'a Path) -> Piece<'a> {
-    let starts_file = split.start == 0;
-    let bytes = bytes.strip_prefix(BOM.as_bytes()).filter(|_| starts_file).unwrap_or(bytes);
-    Piece { bytes, path, starts_file }
+    let bytes = bytes.strip_prefix(BOM.as_bytes()).filter(|_| split.start == 0).unwrap_or(bytes);
+    Piece { bytes, path, start: split.start }
 }
 
 fn forget_oldest_gone(plan: &mut FilePlan) {
@@ -175,7 +178,7 @@ fn forget_oldest_gone(plan: &mut FilePlan) {
 fn take_records(plan: &mut FilePlan, mut files: Vec<Match>, delimiter: Option<u8>) -> Result<()> {
     let (ahead, context) = (plan.ahead, plan.context());
     let lead = |found: &Match| ahead?.get(found.partition.as_ref()?).copied();
-    files.sort_by_key(lead);
+    files.sort_by_cached_key(lead);
     let is_unread = |found: &&Match| found.file.len > found.position.offset;
     let is_probing = ahead.is_some() && files.iter().filter(is_unread).count() > 1;
     let mut sharing = files.iter().filter(is_unread).filter(|it| lead(it).is_none()).count() as u64;

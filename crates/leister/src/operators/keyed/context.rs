@@ -27,6 +27,7 @@ pub struct Timer {
 }
 
 /// What lasts from batch to batch in one worker's instance of a keyed step.
+#[derive(Default)]
 pub(super) struct Holdings {
     pub step: u32,
     pub states: Vec<Box<dyn AnyState>>,
@@ -38,31 +39,44 @@ pub(super) struct Holdings {
     /// reminders.
     pub timers: Option<usize>,
     pub horizon: i64,
+    pub encore: i64,
 }
 
 /// A record that came too late: its stamp, its delay, and the record as JSON if that is wanted.
 pub(super) type Late = (Stamp, u64, Option<String>);
 
+/// Whether the end of the input fires the timers that a callback sets.
+#[derive(Clone, Copy)]
+pub(super) enum Reach {
+    /// It is one for a record, or for a timer that the records brought due.
+    Horizon,
+    /// It is one for a timer that the end of the input fires on its way to the horizon.
+    Encore,
+    Beyond,
+}
+
 /// Where the step is in the batch.
-pub(super) struct Scope<'a> {
-    pub held: &'a mut Holdings,
+pub(super) struct Scope {
+    pub held: Holdings,
     pub batch: BatchInfo,
     pub at: Moment,
     pub watermark: i64,
     pub quota: Quota,
     pub keeps_letters: bool,
     pub late: Vec<Late>,
-    pub sequence: u32,
+    /// By key group, so that a replay counts alike at any worker count.
+    pub sequences: Vec<u32>,
+    /// Bad records that a callback has set aside by itself: why, and the record as JSON.
+    pub rejects: Vec<(Error, Option<String>)>,
     pub stamp: Stamp,
     /// The key group, the key and the namespace, and after them whatever was last looked up.
     pub row: Vec<u8>,
     pub key_end: usize,
     pub namespace_end: usize,
-    /// Whether the callback is one for a record.
-    pub in_record: bool,
+    pub reach: Reach,
 }
 
-impl Scope<'_> {
+impl Scope {
     #[inline]
     pub fn check(&self, handle: Handle) -> Result<usize> {
         match handle.step == self.held.step {
@@ -119,13 +133,13 @@ pub(super) fn value_row(row: &[u8], key_end: usize) -> &[u8] {
 /// A callback's view of its step, for one key of type `K`. The step emits records of type `U`.
 ///
 /// Times are in epoch milliseconds.
-pub struct Context<'a, 'b, K, U> {
+pub struct Context<'a, K, U> {
     pub(super) key: &'a K,
-    pub(super) scope: &'a mut Scope<'b>,
+    pub(super) scope: &'a mut Scope,
     pub(super) out: &'a mut Outbox<U>,
 }
 
-impl<K, U> Context<'_, '_, K, U> {
+impl<K, U> Context<'_, K, U> {
     /// The key of the record or timer.
     pub fn key(&self) -> &K {
         self.key
@@ -195,8 +209,12 @@ impl<K, U> Context<'_, '_, K, U> {
         if !self.scope.put_timer(Timer { domain, time_ms }, true)? {
             self.remind(domain, time_ms)?;
         }
-        if domain == TimeDomain::Event && self.scope.in_record {
-            self.open_until(time_ms);
+        match (domain, self.scope.reach) {
+            (TimeDomain::Event, Reach::Horizon) => self.open_until(time_ms),
+            (TimeDomain::Event, Reach::Encore) => {
+                self.scope.held.encore = self.scope.held.encore.max(time_ms)
+            }
+            _ => {}
         }
         Ok(())
     }
@@ -247,8 +265,22 @@ impl<K, U> Context<'_, '_, K, U> {
 
     /// A number that is greater than all that this key has been given before.
     pub(crate) fn sequence(&mut self) -> u128 {
-        self.scope.sequence += 1;
-        u128::from(self.scope.batch.txid) << 32 | u128::from(self.scope.sequence)
+        let count = &mut self.scope.sequences[usize::from(key::group_in(&self.scope.row))];
+        *count += 1;
+        u128::from(self.scope.batch.txid) << 32 | u128::from(*count)
+    }
+
+    pub(crate) fn keeps_letters(&self) -> bool {
+        self.scope.keeps_letters
+    }
+
+    /// Makes a dead letter of a record that was kept in state, if `error` allows that.
+    pub(crate) fn set_aside(&mut self, error: Error, record: &impl Serialize) -> Result<()> {
+        if !error.can_be_set_aside() {
+            return Err(error);
+        }
+        self.scope.rejects.push((error, serde_json::to_string(record).ok()));
+        Ok(())
     }
 }
 

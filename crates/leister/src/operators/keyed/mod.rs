@@ -94,7 +94,7 @@ impl<K: Key, T: Data, U: Record> Keyed<K, T, U> {
         setup: &Setup,
     ) -> Result<Self> {
         let agenda = setup.shared.storage.changelog().ledger().agendas.get(&design.name).copied();
-        let Agenda { watermark, horizon, .. } = agenda.unwrap_or_default();
+        let Agenda { watermark, horizon, encore, .. } = agenda.unwrap_or_default();
         let schedule = |domain: TimeDomain| {
             let name = design.schedules[domain as usize].as_ref();
             name.map(|name| states::schedule(name, setup)).transpose()
@@ -107,6 +107,7 @@ impl<K: Key, T: Data, U: Record> Keyed<K, T, U> {
             schedules: [schedule(TimeDomain::Event)?, schedule(TimeDomain::Processing)?],
             timers: design.timers,
             horizon,
+            encore,
         };
         Ok(Self {
             design: design.clone(),
@@ -146,7 +147,7 @@ impl<K: Key, T: Data, U: Record> Operator for Keyed<K, T, U> {
             self.watermark = NO_TIME;
         }
         let at = moment(flow, self.watermark);
-        let mut pass = Pass::new(design, &mut self.held, at, plan.time.quota, flow);
+        let mut pass = Pass::new(design, std::mem::take(&mut self.held), at, plan.time.quota, flow);
         self.arrived.sort_by_key(|(sender, ..)| Some(*sender) != design.first_sender);
         pass.load_rows(&self.arrived)?;
         for (_, records, stamps) in self.arrived.drain(..) {
@@ -155,16 +156,17 @@ impl<K: Key, T: Data, U: Record> Operator for Keyed<K, T, U> {
         }
         if let Some(step) = self.timed {
             self.watermark = self.watermark.max(plan.time.watermark(steps, step));
-            pass.fire_timers(self.watermark)?;
+            pass.fire_timers(
+                self.watermark,
+                plan.time.reached(steps, step),
+                plan.time.horizons[step],
+            )?;
         }
-        pass.end()?;
+        self.held = pass.end()?;
 
         if let Some(step) = self.timed {
-            let agenda = self.sweep(&moment(flow, self.watermark), plan.time.quota)?;
-            let unfired = self.held.schedules[0].as_ref().and_then(|timers| timers.earliest());
-            if let Some(time) = unfired.filter(|&time| time <= self.watermark) {
-                plan.time.hold(step, time.saturating_sub(1));
-            }
+            let agenda = self.sweep(moment(flow, self.watermark), plan.time.quota)?;
+            agenda.first_timer.inspect(|&time| plan.time.note_first_timer(step, time));
             flow.work.vote.agendas.insert(step, agenda);
         }
         for schedule in self.held.schedules.iter_mut().flatten() {
@@ -178,13 +180,23 @@ impl<K: Key, T: Data, U: Record> Operator for Keyed<K, T, U> {
 
 impl<K, T, U> Keyed<K, T, U> {
     /// Removes expired rows, and says what the step now waits for.
-    fn sweep(&mut self, at: &Moment, quota: u32) -> Result<Agenda> {
+    fn sweep(&mut self, mut at: Moment, quota: u32) -> Result<Agenda> {
         let [due, wake_ms] = self.held.schedules.each_ref().map(|it| it.as_ref()?.earliest());
-        let (watermark, horizon) = (self.watermark, self.held.horizon);
-        let mut agenda = Agenda { watermark, horizon, due, wake_ms, behind: false };
+        let (watermark, Holdings { horizon, encore, .. }) = (self.watermark, &self.held);
+        let mut agenda = Agenda {
+            watermark,
+            horizon: *horizon,
+            encore: *encore,
+            first_timer: due,
+            due,
+            wake_ms,
+            behind: false,
+        };
+        // A timer that must wait for the next batch still finds the rows of its own time.
+        at.event_ms = watermark.min(due.map_or(i64::MAX, |due| due.saturating_sub(1)));
         for state in &mut self.held.states {
             let mut next = Agenda::default();
-            match state.sweep(at, quota)? {
+            match state.sweep(&at, quota)? {
                 Some((TimeDomain::Event, time)) => next.due = Some(time),
                 Some((_, time)) if time <= at.clock_ms => next.wake_ms = Some(time),
                 Some((_, time)) => next.wake_ms = Some(time.max(at.clock_ms + SWEEP_INTERVAL_MS)),

@@ -1,6 +1,6 @@
 //! One worker's pass through one batch of a keyed step: its records, and then its timers.
 
-use super::context::{Context, Holdings, Scope, Timer, describe_late, value_row};
+use super::context::{Context, Holdings, Reach, Scope, Timer, describe_late, value_row};
 use super::outbox::{AnyOutbox, Outbox};
 use super::{Arrival, BLOCK, Design, OnRecord, OnTimer};
 use crate::changelog::shape::TimeDomain;
@@ -42,7 +42,7 @@ impl Packed {
 
 pub(super) struct Pass<'a, 'f, K, T, U> {
     design: &'a Design<K, T, U>,
-    scope: Scope<'a>,
+    scope: Scope,
     out: Outbox<U>,
     flow: &'a mut Flow<'f>,
     /// Whether anything but the main output must hear of the end of each callback.
@@ -52,7 +52,7 @@ pub(super) struct Pass<'a, 'f, K, T, U> {
 impl<'a, 'f, K: Key, T: Data, U: Record> Pass<'a, 'f, K, T, U> {
     pub fn new(
         design: &'a Design<K, T, U>,
-        held: &'a mut Holdings,
+        held: Holdings,
         at: Moment,
         quota: u32,
         flow: &'a mut Flow<'f>,
@@ -66,12 +66,13 @@ impl<'a, 'f, K: Key, T: Data, U: Record> Pass<'a, 'f, K, T, U> {
             quota: Quota::new(quota),
             keeps_letters,
             late: Vec::new(),
-            sequence: 0,
+            sequences: vec![0; key::KEY_GROUPS.into()],
+            rejects: Vec::new(),
             stamp: Stamp::NONE,
             row: Vec::new(),
             key_end: 0,
             namespace_end: 0,
-            in_record: true,
+            reach: Reach::Horizon,
         };
         Self {
             design,
@@ -174,10 +175,11 @@ impl<'a, 'f, K: Key, T: Data, U: Record> Pass<'a, 'f, K, T, U> {
     }
 
     /// Fires what is due at `watermark` and at the batch's clock reading, as far as the quota goes.
-    pub fn fire_timers(&mut self, watermark: i64) -> Result<()> {
+    /// The records have `reached` some time, and have opened timers up to `horizon`.
+    pub fn fire_timers(&mut self, watermark: i64, reached: i64, horizon: i64) -> Result<()> {
         let Some(on_timer) = &self.design.on_timer else { return Ok(()) };
-        let (before, clock_ms) = (self.scope.watermark, self.scope.at.clock_ms);
-        (self.scope.watermark, self.scope.in_record) = (watermark, false);
+        let clock_ms = self.scope.at.clock_ms;
+        self.scope.watermark = watermark;
         for (domain, until) in [(TimeDomain::Event, watermark), (TimeDomain::Processing, clock_ms)]
         {
             let Scope { held, quota, at, .. } = &mut self.scope;
@@ -195,8 +197,13 @@ impl<'a, 'f, K: Key, T: Data, U: Record> Pass<'a, 'f, K, T, U> {
                     break;
                 };
                 (*stamp, at.event_ms) = match domain {
-                    TimeDomain::Event => (Stamp::at(due.time), due.time.max(before)),
+                    TimeDomain::Event => (Stamp::at(due.time), due.time),
                     TimeDomain::Processing => (Stamp::at(NO_TIME), watermark),
+                };
+                self.scope.reach = match due.time {
+                    time if time <= reached || domain == TimeDomain::Processing => Reach::Horizon,
+                    time if time <= horizon => Reach::Encore,
+                    _ => Reach::Beyond,
                 };
                 self.fire(on_timer, Timer { domain, time_ms: due.time }, &due.row)?;
             }
@@ -224,7 +231,7 @@ impl<'a, 'f, K: Key, T: Data, U: Record> Pass<'a, 'f, K, T, U> {
     }
 
     fn prefetch_timer_rows(&self, domain: TimeDomain) {
-        let (Holdings { states, schedules, .. }, mut rows) = (&*self.scope.held, Packed::default());
+        let (Holdings { states, schedules, .. }, mut rows) = (&self.scope.held, Packed::default());
         let upcoming = schedules[domain as usize].iter().flat_map(|it| it.upcoming());
         upcoming.take(BLOCK).for_each(|due| rows.push(likely_value_row(due)));
         self.design
@@ -255,7 +262,7 @@ impl<'a, 'f, K: Key, T: Data, U: Record> Pass<'a, 'f, K, T, U> {
     }
 
     /// Passes on what is left, and accounts for the late records.
-    pub fn end(mut self) -> Result<()> {
+    pub fn end(mut self) -> Result<Holdings> {
         self.pass_on(1)?;
         let work = &mut *self.flow.work;
         for (stamp, delay_ms, record) in self.scope.late {
@@ -266,7 +273,11 @@ impl<'a, 'f, K: Key, T: Data, U: Record> Pass<'a, 'f, K, T, U> {
                 work.rejects.push(Reject { stamp, step, reason, record });
             }
         }
-        Ok(())
+        for (error, record) in self.scope.rejects {
+            let (step, reason) = (self.flow.step.clone(), error.to_string());
+            work.set_aside(Reject { stamp: Stamp::NONE, step, reason, record });
+        }
+        Ok(self.scope.held)
     }
 }
 

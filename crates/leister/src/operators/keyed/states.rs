@@ -43,7 +43,13 @@ pub(crate) fn schedule(name: &str, setup: &Setup) -> Result<Schedule> {
 }
 
 impl<V: Record> Kept<V> {
-    pub fn new(name: &str, codec: Codec<V>, ttl: Option<Ttl>, setup: &Setup) -> Result<Self> {
+    pub fn new(
+        name: &str,
+        codec: Codec<V>,
+        ttl: Option<Ttl>,
+        undoable: bool,
+        setup: &Setup,
+    ) -> Result<Self> {
         let shared = setup.shared;
         let tables = shared.dataflow.parts.states.iter().filter(|it| it.part.check.is_some());
         let budget_bytes = match shared.options.backend {
@@ -53,7 +59,8 @@ impl<V: Record> Kept<V> {
         let (state, view) = (shared.state_id(name)?, shared.storage.view());
         let table = Table::new(state, codec, ttl.is_some(), &view, budget_bytes)?;
         let ttl = ttl.map(|ttl| schedule(&format!("{name}{EXPIRY}"), setup).map(|it| (ttl, it)));
-        let rows = Rows::new(table, ttl.transpose()?, shared.options.dead_letters.is_some());
+        let rows =
+            Rows::new(table, ttl.transpose()?, undoable && shared.options.dead_letters.is_some());
         Ok(Self { rows, reduce: None })
     }
 

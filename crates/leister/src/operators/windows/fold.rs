@@ -8,6 +8,8 @@ use crate::operators::aggregator::{Aggregator, Combiner, Reducer};
 /// A record's time, and its batch.
 pub(crate) type At = (i64, BatchInfo);
 
+type Reject<'a, T> = dyn FnMut(Error, &T) -> Result<()> + 'a;
+
 /// It cannot be named outside the library.
 pub trait Fold<T>: Send + Sync + 'static {
     /// What a window holds.
@@ -20,6 +22,11 @@ pub trait Fold<T>: Send + Sync + 'static {
 
     fn merge(&self, _: &mut Option<Self::Value>, _: Self::Value) -> Result<()> {
         Err(Error::failed("a bug in Leister: this aggregator cannot merge"))
+    }
+
+    /// Takes out the records that are kept in `value` and that `finish` would fail on.
+    fn screen(&self, _: &mut Self::Value, _: BatchInfo, _: &mut Reject<T>) -> Result<()> {
+        Ok(())
     }
 
     fn finish(
@@ -126,6 +133,27 @@ impl<T: Data, F: Fold<T>> Fold<T> for Deferred<F> {
             None => *value = Some(other),
         }
         Ok(())
+    }
+
+    fn screen(
+        &self,
+        records: &mut Self::Value,
+        batch: BatchInfo,
+        reject: &mut Reject<T>,
+    ) -> Result<()> {
+        records.sort_by_key(|(time, _)| *time);
+        // A failure may leave the value half changed, so it starts again without that record.
+        loop {
+            let mut value = None;
+            let mut results =
+                records.iter().map(|(time, it)| self.0.add(&mut value, it, (*time, batch)));
+            let Some((at, error)) =
+                results.by_ref().enumerate().find_map(|(at, it)| Some((at, it.err()?)))
+            else {
+                return Ok(());
+            };
+            reject(error, &records.remove(at).1)?;
+        }
     }
 
     fn finish(

@@ -35,7 +35,7 @@ pub(crate) enum Piece<T, A> {
     Partial(A),
 }
 
-type Out<'a, 'b, K, T, F> = Context<'a, 'b, K, (K, Window, <F as Fold<T>>::Output)>;
+type Out<'a, K, T, F> = Context<'a, K, (K, Window, <F as Fold<T>>::Output)>;
 
 /// What all kinds of time window have in common.
 pub(crate) struct Firing<T, F> {
@@ -62,9 +62,14 @@ impl<T: Data, F: Fold<T>> Firing<T, F> {
     fn emit<K: Key>(
         &self,
         window: Window,
-        value: F::Value,
+        mut value: F::Value,
         context: &mut Out<K, T, F>,
     ) -> Result<()> {
+        if context.keeps_letters() {
+            self.fold.screen(&mut value, context.batch(), &mut |error, record| {
+                context.set_aside(error, record)
+            })?;
+        }
         self.fold.finish(value, context.batch(), &mut |output| {
             context.emit_at(window.end - 1, (context.key().clone(), window, output));
         })

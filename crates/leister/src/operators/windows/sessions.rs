@@ -7,7 +7,7 @@ use super::fold::Fold;
 use super::{Firing, Out, Window};
 use crate::changelog::shape::TimeDomain::Event;
 use crate::codec::{Data, Key};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::operators::keyed::ValueState;
 use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
@@ -64,6 +64,11 @@ impl<T: Data, F: Fold<T>> Sessions<T, F> {
             return context.late(*late, record);
         }
 
+        // The row is not copied for dead letters, so a bad record must fail before it is changed.
+        let mut alone = None;
+        if context.keeps_letters() {
+            fold.add(&mut alone, &record, at)?;
+        }
         let (result, wake) = self.open.update(context, |open| {
             let open = open
                 .get_or_insert_with(|| OpenSessions { sessions: VecDeque::new(), wake: i64::MAX });
@@ -71,18 +76,26 @@ impl<T: Data, F: Fold<T>> Sessions<T, F> {
             let mut merged = Session { start: time, end, value: None, fired: false };
             for session in open.sessions.drain(places.clone()) {
                 merged.start = merged.start.min(session.start);
-                session.value.map_or(Ok(()), |value| fold.merge(&mut merged.value, value))?;
+                session
+                    .value
+                    .map_or(Ok(()), |value| fold.merge(&mut merged.value, value))
+                    .map_err(Error::firm)?;
             }
-            fold.add(&mut merged.value, &record, at)?;
+            match alone {
+                Some(alone) => fold.merge(&mut merged.value, alone).map_err(Error::firm)?,
+                None => fold.add(&mut merged.value, &record, at)?,
+            }
             let result = (end <= watermark).then(|| merged.fire(*purge)).flatten();
             let wake = Some(merged.next_time(*lateness_ms)).filter(|&wake| wake < open.wake);
             open.wake = wake.unwrap_or(open.wake);
             open.sessions.insert(places.start, merged);
-            Ok::<_, crate::Error>((result, wake))
+            Ok::<_, Error>((result, wake))
         })??;
         context.open_until(end + lateness_ms);
         wake.map_or(Ok(()), |wake| context.remind(Event, wake))?;
-        result.map_or(Ok(()), |(window, value)| self.firing.emit(window, value, context))
+        result
+            .map_or(Ok(()), |(window, value)| self.firing.emit(window, value, context))
+            .map_err(Error::firm)
     }
 
     pub fn on_timer<K: Key>(&self, time: i64, context: &mut Out<K, T, F>) -> Result<()> {

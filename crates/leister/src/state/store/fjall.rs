@@ -22,6 +22,8 @@ pub(super) struct Fjall {
 #[derive(Clone)]
 struct Open {
     rows: Keyspace,
+    /// The name of `rows`.
+    number: u64,
     database: Database,
 }
 
@@ -64,16 +66,28 @@ impl Fjall {
             .cache_size(self.cache_bytes as u64)
             .worker_threads(1)
             .open()?;
-        // Whole indexes and filters would stay in memory, outside the budget.
-        let rows = database.keyspace("rows", || {
-            KeyspaceCreateOptions::default()
-                .index_block_partitioning_policy(PartitioningPolicy::all(true))
-                .filter_block_partitioning_policy(PartitioningPolicy::all(true))
-                .index_block_pinning_policy(PinningPolicy::all(false))
-                .filter_block_pinning_policy(PinningPolicy::all(false))
-        })?;
-        Ok(lock(&self.open).insert(Open { rows, database }).clone())
+        // A later keyspace is a copy that a crash cut short, or one that is not in use yet.
+        let names = database.list_keyspace_names();
+        let mut numbers = Vec::from_iter(names.iter().filter_map(|name| name.parse::<u64>().ok()));
+        numbers.sort_unstable();
+        for &later in numbers.iter().skip(1) {
+            database.delete_keyspace(keyspace(&database, later)?)?;
+        }
+        let number = numbers.first().copied().unwrap_or(0);
+        let rows = keyspace(&database, number)?;
+        Ok(lock(&self.open).insert(Open { rows, number, database }).clone())
     }
+}
+
+fn keyspace(database: &Database, number: u64) -> fjall::Result<Keyspace> {
+    // Whole indexes and filters would stay in memory, outside the budget.
+    database.keyspace(&number.to_string(), || {
+        KeyspaceCreateOptions::default()
+            .index_block_partitioning_policy(PartitioningPolicy::all(true))
+            .filter_block_partitioning_policy(PartitioningPolicy::all(true))
+            .index_block_pinning_policy(PinningPolicy::all(false))
+            .filter_block_pinning_policy(PinningPolicy::all(false))
+    })
 }
 
 impl Store for Fjall {
@@ -120,8 +134,22 @@ impl Store for Fjall {
         lock(&self.open).as_ref().map_or(0, |open| open.rows.disk_space())
     }
 
+    /// fjall's own compaction keeps old files until later writes let it, which an idle job never
+    /// makes. So the live rows are copied to a new keyspace, and the old one goes whole.
     fn compact(&self) -> Result<()> {
-        self.connect().and_then(|open| open.rows.major_compact()).map_err(|e| failure(&self.dir, e))
+        let copy = || {
+            let Open { rows: old, number, database } = self.connect()?;
+            let rows = keyspace(&database, number + 1)?;
+            let mut ingestion = rows.start_ingestion()?;
+            for row in old.iter() {
+                row.into_inner().and_then(|(key, value)| ingestion.write(key, value))?;
+            }
+            ingestion.finish()?;
+            database.delete_keyspace(old)?;
+            *lock(&self.open) = Some(Open { rows, number: number + 1, database });
+            Ok(())
+        };
+        copy().map_err(|error| failure(&self.dir, error))
     }
 }
 

@@ -39,7 +39,7 @@ pub enum Backend {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Mark {
     pub job_id: u64,
-    pub drops: u32,
+    pub history: u64,
     pub txid: u64,
 }
 
@@ -57,7 +57,8 @@ pub(super) trait Store: Send + Sync {
         0
     }
 
-    /// Gives back the space of deleted and replaced rows that no reader can see.
+    /// Gives back the space of deleted and replaced rows, once no reader sees them. It is never
+    /// called during an `ingest`.
     fn compact(&self) -> Result<()> {
         Ok(())
     }

@@ -1,0 +1,63 @@
+//! A log of several partitions in memory, as a spout.
+
+use leister::spout::{Extent, PartitionedSpout, Replay, Spout, partitioned};
+use leister::{Emitter, Record, Result};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+/// Clones share the records, which outlast a run.
+#[derive(Clone)]
+pub struct Log<T>(Arc<Mutex<BTreeMap<String, Vec<T>>>>);
+
+impl<T: Record> Log<T> {
+    /// A log with these partitions, all empty.
+    pub fn new(partitions: &[&str]) -> Self {
+        Self(Arc::new(Mutex::new(partitions.iter().map(|&it| (it.into(), Vec::new())).collect())))
+    }
+
+    /// Adds records to a partition.
+    pub fn append(&self, partition: &str, records: impl IntoIterator<Item = T>) {
+        self.0.lock().unwrap().get_mut(partition).unwrap().extend(records);
+    }
+
+    /// A transactional spout of it.
+    pub fn spout(&self) -> impl Spout<Record = T> + use<T> {
+        partitioned(self.clone())
+    }
+}
+
+impl<T: Record> PartitionedSpout for Log<T> {
+    type Record = T;
+    type Position = usize;
+
+    fn replay(&self) -> Replay {
+        Replay::Transactional
+    }
+
+    fn partitions(&self) -> Result<Vec<String>> {
+        Ok(self.0.lock().unwrap().keys().cloned().collect())
+    }
+
+    fn extent(
+        &self,
+        partition: &str,
+        from: Option<&usize>,
+        most: u64,
+    ) -> Result<Option<Extent<usize>>> {
+        let (from, end) = (from.copied().unwrap_or(0), self.0.lock().unwrap()[partition].len());
+        let to = end.min(from + most as usize);
+        Ok((from < to).then(|| Extent::to(to).with_backlog((end - to) as u64)))
+    }
+
+    fn read(
+        &self,
+        partition: &str,
+        from: Option<&usize>,
+        to: &usize,
+        out: &mut Emitter<T>,
+    ) -> Result<()> {
+        let records = self.0.lock().unwrap()[partition][from.copied().unwrap_or(0)..*to].to_vec();
+        out.emit_all(records);
+        Ok(())
+    }
+}
