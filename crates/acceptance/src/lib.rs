@@ -63,4 +63,6 @@ pub fn percentiles(times: Vec<Duration>) -> String {
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
 #[doc = include_str!("../../../docs/guide.md")]
+#[doc = include_str!("../../../docs/state.md")]
+#[doc = include_str!("../../../docs/time.md")]
 struct Manual;

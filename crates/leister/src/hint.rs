@@ -15,6 +15,15 @@ pub(crate) fn prefetch<T>(item: *const T) {
     let _ = item;
 }
 
+/// As `prefetch`, for all of an item that may span a few cache lines.
+#[inline(always)]
+pub(crate) fn prefetch_whole<T>(item: *const T) {
+    const LINE: usize = 64;
+    let last = size_of::<T>().saturating_sub(1).min(3 * LINE);
+    (0..last).step_by(LINE).for_each(|offset| prefetch(item.wrapping_byte_add(offset)));
+    prefetch(item.wrapping_byte_add(last));
+}
+
 /// Makes room for one more item in a vector that may grow large and is read at random.
 #[inline]
 pub(crate) fn make_room<T>(vector: &mut Vec<T>) {

@@ -18,7 +18,8 @@ use std::time::Duration;
 /// How long to wait before going back to a sink that failed between transactions.
 const SINK_RETRY: Duration = Duration::from_millis(250);
 
-const MAINTENANCE: Duration = Duration::from_millis(100);
+/// After this long with no commit, the job counts as idle and tidies its files.
+const MAINTENANCE: Duration = Duration::from_secs(2);
 
 pub(super) enum Request {
     Commit(Arc<Batch>, Vote),
@@ -40,7 +41,7 @@ struct Committer<'a> {
     recovered: bool,
     /// When the oldest output that may be unpublished must be published.
     roll_at_ms: Option<u64>,
-    /// Whether background work is under way, which may call for more even if no batch follows.
+    /// Whether background work may be due even if no batch follows.
     is_maintaining: bool,
 }
 
@@ -75,7 +76,8 @@ pub(super) fn run(shared: &Arc<Shared>, requests: Receiver<Request>) -> Result<(
             Ok(Request::Commit(batch, vote)) => committer.commit(&batch, vote).map(|()| 0),
             Ok(Request::Close { stopped }) => committer.close(stopped),
             Err(RecvTimeoutError::Timeout) => {
-                committer.is_maintaining = committer.is_maintaining && shared.storage.maintain()?;
+                committer.is_maintaining =
+                    committer.is_maintaining && shared.storage.maintain(true)?;
                 continue;
             }
             Err(RecvTimeoutError::Disconnected) => return Ok(()),
@@ -132,7 +134,8 @@ impl Committer<'_> {
             contain(&spout.name, || input.splits.committed())?;
         }
         options.faults.reach(Point::Published, txid)?;
-        storage.maintain().map(|is_busy| self.is_maintaining = is_busy)
+        self.is_maintaining = true;
+        storage.maintain(false).map(drop)
     }
 
     /// Returns the number of rows exported.

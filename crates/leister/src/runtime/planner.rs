@@ -46,6 +46,8 @@ struct Planner<'a> {
     /// Whether the last batch closed windows, whose result decides the next.
     has_flushed: bool,
     backlog: u64,
+    /// How many spouts gave input last time, and so share the allowance.
+    busy_spouts: usize,
 }
 
 enum Planned {
@@ -60,7 +62,7 @@ struct Gathered {
     inputs: Vec<Input>,
     times: Vec<Option<SpoutTime>>,
     backlog: u64,
-    unused_bytes: u64,
+    used_bytes: u64,
     gaps: Vec<String>,
     waiting: bool,
     poll: Option<Duration>,
@@ -124,6 +126,7 @@ impl<'a> Planner<'a> {
             has_woken: false,
             has_flushed: false,
             backlog: ledger.backlog,
+            busy_spouts: parts.spouts.len(),
         })
     }
 
@@ -163,7 +166,7 @@ impl<'a> Planner<'a> {
         let must_run = is_fixed(&intent);
 
         let takes_input = !is_behind && intent.flush.is_none();
-        let Gathered { inputs, times, backlog, unused_bytes, gaps, waiting, poll } =
+        let Gathered { inputs, times, backlog, used_bytes, gaps, waiting, poll } =
             self.gather(&mut intent, allowance_bytes, takes_input)?;
         let mut time = self.time.batch_time(times, &intent, &agendas);
         if inputs.iter().any(|input| !input.is_empty()) || !gaps.is_empty() {
@@ -206,7 +209,7 @@ impl<'a> Planner<'a> {
             clock_ms: self.clock_ms,
             inputs,
             time,
-            allowance_bytes: allowance_bytes.saturating_sub(unused_bytes),
+            allowance_bytes: used_bytes,
             backlog: self.backlog,
             gaps,
         });
@@ -215,10 +218,13 @@ impl<'a> Planner<'a> {
     }
 
     /// Asks each spout for input, or repeats what `intent` has, and completes `intent`.
-    fn gather(&mut self, intent: &mut Intent, bytes: u64, takes_input: bool) -> Result<Gathered> {
+    fn gather(
+        &mut self,
+        intent: &mut Intent,
+        total_bytes: u64,
+        takes_input: bool,
+    ) -> Result<Gathered> {
         let Shared { options, dataflow, spout_context, .. } = &**self.shared;
-        let bytes = (bytes / self.spouts.len().max(1) as u64).max(1);
-        let allowance = Allowance { bytes, batch_size: options.batch_size };
         let mut all = Gathered { waiting: options.follow, ..Gathered::default() };
         let (mut loaded, mut first_split) = (Vec::new(), 0);
         for (at, (planning, spout)) in
@@ -230,16 +236,23 @@ impl<'a> Planner<'a> {
             let (mut input, pace, gaps) = if let Some(stored) = intent.inputs.get(&spout.name) {
                 (planning.repeat(stored)?, stored.pace.clone(), stored.gaps.clone())
             } else if !takes_input || dataflow.parts.loaded_first.iter().any(waits) {
-                all.unused_bytes += bytes;
                 all.backlog += u64::from(takes_input);
                 (planning.nothing(), self.time.standstill(at, takes_input), Vec::new())
             } else {
+                let sharing = match all.used_bytes < total_bytes {
+                    true => self.busy_spouts.max(1),
+                    false => dataflow.parts.spouts.len(),
+                };
+                let bytes = (total_bytes / sharing as u64).max(1);
+                let allowance = Allowance { bytes, batch_size: options.batch_size };
                 let ahead = self.time.ahead(at);
                 let (input, mut report) = contain(&spout.name, || {
                     planning.plan(spout_context, allowance, ahead.as_ref())
                 })?;
                 all.backlog = all.backlog.saturating_add(report.backlog);
-                all.unused_bytes += report.unused_bytes;
+                if !report.splits.is_empty() {
+                    all.used_bytes += bytes.saturating_sub(report.unused_bytes);
+                }
                 all.waiting |= report.waiting;
                 let poll = report.poll_after.unwrap_or(POLL);
                 all.poll = Some(all.poll.map_or(poll, |other| other.min(poll)));
@@ -266,6 +279,7 @@ impl<'a> Planner<'a> {
             all.inputs.push(input);
             all.gaps.extend(gaps);
         }
+        self.busy_spouts = all.inputs.iter().filter(|input| input.splits.len() > 0).count();
         self.loading.retain(|table, _| !loaded.contains(table));
         Ok(all)
     }

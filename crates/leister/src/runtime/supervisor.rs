@@ -261,7 +261,7 @@ impl Supervisor<'_> {
     fn commit(&mut self, attempt: Attempt) {
         let Tally { batch, votes, longest } =
             self.batches.remove(&attempt.txid).expect("a batch with votes was dispatched");
-        if batch.backlog > 0 && votes.counts.read > 0 {
+        if batch.backlog > 0 && batch.allowance_bytes > 0 {
             let Batch { allowance_bytes, .. } = *batch;
             self.sizer.observe(Cost {
                 allowance_bytes,

@@ -3,6 +3,8 @@
 /// A start replays the changelog's tail, so this bounds its time.
 const MAX_TAIL_BYTES: usize = 128 << 20;
 
+pub(super) const BUSY_SLACK: u64 = 8;
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Budget {
     /// All workers' tables together.
@@ -12,7 +14,8 @@ pub(crate) struct Budget {
     /// The store starts to take in the tail at this size, and commits wait for it at twice this.
     pub tail_bytes: usize,
     pub store_cache_bytes: usize,
-    /// How much the changelog may exceed twice the live rows before a snapshot is taken.
+    /// How much the changelog may exceed twice the live rows before a snapshot is taken. While
+    /// batches keep coming it is `BUSY_SLACK` times that, since most rows may be about to go.
     pub changelog_slack_bytes: u64,
 }
 
@@ -25,7 +28,7 @@ impl Budget {
             batch_bytes: percent(25),
             tail_bytes: percent(10).min(MAX_TAIL_BYTES),
             store_cache_bytes: percent(20),
-            changelog_slack_bytes: (memory_bytes / 4).min(32 << 20),
+            changelog_slack_bytes: (memory_bytes / 16).min(32 << 20),
         }
     }
 

@@ -50,9 +50,7 @@ impl Index {
     #[inline]
     pub fn guess<T>(&self, hash: u64, entries: &[T]) -> usize {
         let guess = self.find(hash, |_| true).unwrap_or(0);
-        let entry = entries.as_ptr().wrapping_add(guess);
-        hint::prefetch(entry);
-        hint::prefetch(entry.wrapping_add(1).wrapping_byte_sub(1));
+        hint::prefetch_whole(entries.as_ptr().wrapping_add(guess));
         guess
     }
 

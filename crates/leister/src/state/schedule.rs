@@ -220,7 +220,8 @@ impl Group {
     }
 
     fn sort(&mut self) {
-        self.loose.sort();
+        self.loose.sort_by_key(|due| due.time);
+        self.loose.chunk_by_mut(|a, b| a.time == b.time).for_each(<[Due]>::sort_unstable);
         self.loose.dedup();
     }
 }

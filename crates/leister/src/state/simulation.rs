@@ -90,7 +90,7 @@ impl History {
                 storage
                     .commit(CommitRecord { txid, ..Default::default() }, Vec::from_iter(delta))?;
                 self.acknowledged = txid as usize;
-                storage.maintain()?;
+                storage.maintain(true)?;
                 storage.finish_background_work()?;
                 assert_eq!(rows(storage), Vec::from_iter(model));
             }

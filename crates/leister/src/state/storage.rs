@@ -1,7 +1,7 @@
 //! A job's durable state: the changelog, the committed view, and the background work that keeps
 //! both of them short.
 
-use super::budget::Budget;
+use super::budget::{BUSY_SLACK, Budget};
 use super::layers::Delta;
 use super::migrate::{Migration, rows_after};
 use super::restore::restore;
@@ -130,7 +130,7 @@ impl Storage {
 
     /// Starts whatever background work is due, and waits for it only if it has fallen far behind.
     /// Says whether any is under way, after which more may be due.
-    pub fn maintain(self: &Arc<Self>) -> Result<bool> {
+    pub fn maintain(self: &Arc<Self>, is_idle: bool) -> Result<bool> {
         let background = &mut *lock(&self.background);
         let tail = self.view().tail.clone();
         let limit = match self.backend {
@@ -145,7 +145,8 @@ impl Storage {
         reap(&mut background.snapshot, false)?;
 
         let mut changelog = self.changelog();
-        let wants_snapshot = background.snapshot.is_none() && self.wants_snapshot(&changelog);
+        let wants_snapshot =
+            background.snapshot.is_none() && self.wants_snapshot(&changelog, is_idle);
         let Some(store) = lock(&self.store).clone() else { return Ok(false) };
         if background.flush.is_some() || (fullness == 0 && !wants_snapshot) {
             return Ok(background.flush.is_some() || background.snapshot.is_some());
@@ -166,11 +167,13 @@ impl Storage {
         let ledger = changelog.ledger();
         let mark = Mark { job_id: self.job_id, history: ledger.catalog.history, txid: ledger.txid };
         self.change_view(|view| view.flushing = std::mem::take(&mut view.tail));
-        background.unflushed_bytes = 0;
+        let tail_bytes = std::mem::take(&mut background.unflushed_bytes) as u64;
+        let has_churned =
+            wants_snapshot || ledger.live_bytes() + store.disk_bytes() < tail_bytes / 2;
         let bloated_bytes = 4 * ledger.live_bytes() + self.budget.changelog_slack_bytes;
         let this = self.clone();
         background.flush = Some(spawn("leister-flush", move || {
-            let changes = match wants_snapshot {
+            let changes = match has_churned {
                 true => tail.changes_to(&*store.reader())?,
                 false => tail.changes(),
             };
@@ -211,21 +214,22 @@ impl Storage {
     /// otherwise never finish one.
     pub fn finish_snapshot(self: &Arc<Self>) -> Result<()> {
         for is_last in [false, true] {
-            let wants_snapshot = self.wants_snapshot(&self.changelog());
+            let wants_snapshot = self.wants_snapshot(&self.changelog(), false);
             {
                 let background = &mut *lock(&self.background);
                 reap(&mut background.flush, wants_snapshot || background.snapshot.is_some())?;
                 reap(&mut background.snapshot, true)?;
             }
-            if !is_last && self.wants_snapshot(&self.changelog()) {
-                self.maintain()?;
+            if !is_last && self.wants_snapshot(&self.changelog(), false) {
+                self.maintain(false)?;
             }
         }
         Ok(())
     }
 
-    fn wants_snapshot(&self, changelog: &Changelog) -> bool {
-        changelog.bytes() > 2 * changelog.ledger().live_bytes() + self.budget.changelog_slack_bytes
+    fn wants_snapshot(&self, changelog: &Changelog, is_idle: bool) -> bool {
+        let slack_bytes = self.budget.changelog_slack_bytes * if is_idle { 1 } else { BUSY_SLACK };
+        changelog.bytes() > 2 * changelog.ledger().live_bytes() + slack_bytes
     }
 
     #[cfg(test)]

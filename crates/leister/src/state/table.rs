@@ -6,7 +6,7 @@ use super::index::Index;
 use super::layers::{Delta, Layers};
 use super::ttl::{UNSTAMPED, append_stamp, split_stamp};
 use super::view::View;
-use crate::changelog::cursor::{Cursor, Row, sort_prefix};
+use crate::changelog::cursor::{Cursor, Row};
 use crate::changelog::ledger::StateId;
 use crate::changelog::run::Run;
 use crate::codec::serializer::Codec;
@@ -232,16 +232,20 @@ impl<V: 'static> Table<V> {
         &mut entry.value
     }
 
+    #[inline]
+    fn prefetch_ahead(&self, entries: &[u32], done: usize) {
+        if let Some(&ahead) = entries.get(done + PREFETCH_DISTANCE) {
+            hint::prefetch_whole(self.entries.as_ptr().wrapping_add(ahead as usize));
+        }
+    }
+
     fn in_key_order(&self, entries: impl Iterator<Item = u32>) -> Vec<u32> {
+        self.sorted(entries.map(|at| sort_key(&self.entries[at as usize].key, at)).collect())
+    }
+
+    /// The entries of some sort keys, in the order of their whole keys.
+    fn sorted(&self, mut order: Vec<u128>) -> Vec<u32> {
         let key = |at: u32| &self.entries[at as usize].key[..];
-        // The first twelve bytes and the entry's number make one integer, which sorts fast.
-        let mut order: Vec<u128> = entries
-            .map(|at| {
-                let (head, rest) = (key(at), key(at).get(8..).unwrap_or_default());
-                let low = sort_prefix(rest) & !u64::from(u32::MAX) | u64::from(at);
-                u128::from(sort_prefix(head)) << 64 | u128::from(low)
-            })
-            .collect();
         order.sort_unstable();
         for tied in order.chunk_by_mut(|a, b| a >> 32 == b >> 32).filter(|tied| tied.len() > 1) {
             tied.sort_unstable_by_key(|&item| key(item as u32));
@@ -252,18 +256,20 @@ impl<V: 'static> Table<V> {
     /// Encodes each changed row once, into a run on top of the layers.
     fn encode_changes(&mut self) -> Result<()> {
         let (mut run, mut growth) = (Run::default(), 0);
-        let mut dirty = std::mem::take(&mut self.dirty);
-        // A row that came and went leaves no trace.
-        dirty.retain(|&at| {
+        let dirty = std::mem::take(&mut self.dirty);
+        let mut order = Vec::new();
+        for (done, &at) in dirty.iter().enumerate() {
+            self.prefetch_ahead(&dirty, done);
             let entry = &mut self.entries[at as usize];
             entry.dirty = false;
-            entry.value.is_some() || entry.stored_bytes > 0
-        });
-        let order = self.in_key_order(dirty.into_iter());
-        for (done, &at) in order.iter().enumerate() {
-            if let Some(&ahead) = order.get(done + PREFETCH_DISTANCE) {
-                hint::prefetch(&self.entries[ahead as usize]);
+            // A row that came and went leaves no trace.
+            if entry.value.is_some() || entry.stored_bytes > 0 {
+                order.push(sort_key(&entry.key, at));
             }
+        }
+        let order = self.sorted(order);
+        for (done, &at) in order.iter().enumerate() {
+            self.prefetch_ahead(&order, done);
             let (entry, bytes) = (&mut self.entries[at as usize], &mut self.scratch);
             if let Some(value) = &entry.value {
                 bytes.clear();
@@ -336,6 +342,14 @@ impl<V: 'static> Table<V> {
         self.heap_bytes = self.entries.iter().map(Entry::heap_bytes).sum();
         (self.loaded, self.live) = (kept, kept);
     }
+}
+
+/// A key's first twelve bytes and its entry's number make one integer, which sorts fast.
+#[inline]
+fn sort_key(key: &[u8], entry: u32) -> u128 {
+    let mut head = [0; 16];
+    key.iter().zip(&mut head[..12]).for_each(|(byte, place)| *place = *byte);
+    u128::from_be_bytes(head) | u128::from(entry)
 }
 
 fn check_size(value: &[u8]) -> Result<()> {

@@ -7,6 +7,8 @@ const TARGET_TIME: Duration = Duration::from_millis(500);
 const MIN_BYTES: u64 = 1 << 10;
 const MAX_BYTES: u64 = 4 << 30;
 const FIRST_BYTES: u64 = 64 << 10;
+/// Whatever the budget, a batch that holds more loses more in cache misses than it saves.
+const MAX_MEMORY_BYTES: usize = 192 << 20;
 const MAX_GROWTH: f64 = 256.0;
 
 /// What a batch that used its whole allowance cost.
@@ -30,7 +32,7 @@ impl Sizer {
         Self {
             allowance_bytes: FIRST_BYTES,
             time: TARGET_TIME.min(batch_timeout / 4),
-            memory_bytes,
+            memory_bytes: memory_bytes.min(MAX_MEMORY_BYTES),
         }
     }
 
