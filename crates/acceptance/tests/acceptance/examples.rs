@@ -180,3 +180,20 @@ fn a_heap_of_the_jobs_own_survives_kills_and_restarts() {
     sandbox.append("in", "go,3\ngo,8\ngo,5\n");
     assert_eq!(output_after_a_kill(&sandbox, program, "in out"), ["go,5", "go,6", "go,7", "go,8"]);
 }
+
+#[test]
+fn input_that_waits_or_looks_like_seconds_is_warned_of() {
+    let sandbox = Sandbox::default();
+    sandbox.write("in", "1,2\n\"3,4\n5,6\n");
+    let ended = Process::start(
+        &sandbox,
+        env!("CARGO_BIN_EXE_bigstate"),
+        "in a --keep-open --drop-state typo",
+    )
+    .wait();
+    ended.expect(0, &["in:2: the 9 bytes from here on wait", "typo: the state folder has nothing"]);
+    sandbox.write("views", "{\"user_id\":7,\"ts\":1700000000}\n");
+    Process::start(&sandbox, env!("CARGO_BIN_EXE_windows"), "views b")
+        .wait()
+        .expect(0, &["looks like seconds"]);
+}

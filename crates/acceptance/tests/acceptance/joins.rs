@@ -276,7 +276,7 @@ fn a_row_that_many_refer_to_is_worked_off_in_bounded_batches() {
     let dimension = topology
         .stream("dimension", ScriptedSpout::from_batches([vec![], vec![(7u32, Some(1u32))]]));
     facts.foreign_key_join("join", &dimension, |row| *row).sink("joined", joined.clone());
-    let options = sandbox.options().memory(256 << 20);
+    let options = sandbox.options().memory(16 << 20);
     topology
         .run(options.clone().faults(&Faults::new().at(Point::Prepared, 3, Fault::Crash)))
         .unwrap_err();

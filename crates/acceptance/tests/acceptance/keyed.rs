@@ -156,7 +156,7 @@ fn a_timer_storm_is_worked_off_in_bounded_batches_that_hold_back_input_and_water
         .unwrap_err();
     assert_eq!(topology.run(options.workers(3)).unwrap().records_late, 0);
     assert_eq!(sorted(fired.records()), Vec::from_iter(0..TIMERS + 2));
-    assert!(fired.batches().iter().all(|(_, keys)| keys.len() <= 16 * 256));
+    assert!(fired.batches().iter().all(|(_, keys)| keys.len() <= 2 * 16 * 256));
     assert_eq!(sorted(counted.records()), [(0, u64::from(TIMERS)), (5000, 2)]);
 }
 

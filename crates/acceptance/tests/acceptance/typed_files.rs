@@ -46,6 +46,7 @@ fn a_header_is_known_by_its_names_and_decides_the_order() {
         expected
     );
     assert_eq!(csv("2,name,\n").unwrap(), expected[1..]);
+    assert_eq!(csv("I_d, Name, Score\n  \n2, name, \n,,\n").unwrap(), expected[1..]);
 
     let sandbox = Sandbox::default();
     sandbox.write("in", "a;b\n1;x,y\n");
@@ -84,8 +85,10 @@ fn a_bad_row_is_named_with_its_line_its_column_and_a_way_out() {
         &["in.csv:5: ", "column \"id\": \"n/a\"", "--dead-letters"],
     );
     expect_error(csv("1,a,\n2,b,3,4\n"), &["in.csv:2: ", "4 fields, and 3 are expected"]);
-    expect_error(csv("id;name;score\n1;a;2\n"), &["in.csv:1: ", "is the delimiter ';'?"]);
+    expect_error(csv("id;name;score\n1;a;2\n"), &["in.csv:1: ", ".delimiter(b';')"]);
     expect_error(csv("1,a,\n2,b,\"3\n4,c,\n"), &["in.csv:2: ", "never closed"]);
+    expect_error(csv("id,nome,score\n1,a,\n"), &["`name`, which the header does not name"]);
+    expect_error(csv("nr,nome,punti\n"), &["in.csv:1: ", "if it is a header, it must name"]);
     expect_error(csv(b"1,caf\xe9,\n"), &["in.csv:1: ", "UTF-8"]);
     expect_error(csv(b"\xff\xfe1\0"), &["UTF-16"]);
 }

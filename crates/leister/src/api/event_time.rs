@@ -62,8 +62,14 @@ impl<T: Record> Stream<T> {
         time_ms: impl Fn(&T) -> i64 + Send + Sync + 'static,
     ) -> Self {
         let (time_of, rules) = (Arc::new(time_ms), watermarks.0);
+        let warning = Arc::new(std::sync::Once::new());
         let timed = self.step(&label("event_time"), move |_| {
-            Ok(EventTime { time_of: time_of.clone(), rules, records: PhantomData::<T> })
+            Ok(EventTime {
+                time_of: time_of.clone(),
+                rules,
+                warning: warning.clone(),
+                records: PhantomData::<T>,
+            })
         });
         self.graph.borrow_mut().add_event_time(timed.node, rules);
         timed

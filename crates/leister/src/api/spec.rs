@@ -7,9 +7,9 @@ use crate::codec::{Data, Key, key, value};
 use crate::error::{Error, Result, contain};
 use crate::runtime::upgrade::StateForm;
 use crate::state::Ttl;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 type Migrate<V> = Arc<dyn Fn(&[u8]) -> Result<V> + Send + Sync>;
 
@@ -69,8 +69,16 @@ impl<V: 'static> StateSpec<V> {
 
     /// What rows must look like, with keys of type `K` and, in a map, entries of type `E`.
     pub(super) fn form<K: Key, E: Key>(&self, kind: RowKind, meaning: &str) -> StateForm {
-        let codec = self.codec.clone();
+        let (codec, name, first_row) = (self.codec.clone(), self.name.clone(), Once::new());
         let check = move |row: &[u8], value: &[u8]| {
+            first_row.call_once(|| {
+                for field in unread_fields(&codec, value).unwrap_or_default() {
+                    tracing::warn!(
+                        "the job no longer reads the field {field:?} of the state {name:?}, so each \
+                         row loses it at its next write; if it was renamed, stop and add a migration"
+                    );
+                }
+            });
             let mut rest = &row[key::GROUP_BYTES..];
             check_key::<K>(&mut rest)?;
             if kind == RowKind::Map {
@@ -98,6 +106,14 @@ impl<V: 'static> StateSpec<V> {
             migrations: migrations.collect(),
         }
     }
+}
+
+/// The fields of a stored struct that are lost by reading it and writing it again.
+fn unread_fields<V: 'static>(codec: &Codec<V>, stored: &[u8]) -> Result<Vec<String>> {
+    let (mut again, fields) = (Vec::new(), value::decode::<BTreeMap<String, IgnoredAny>>);
+    codec.encode(&codec.decode(stored)?, &mut again)?;
+    let kept = fields(&again)?;
+    Ok(fields(stored)?.into_keys().filter(|field| !kept.contains_key(field)).collect())
 }
 
 /// A key that reads but is then written otherwise would never be found again.

@@ -143,7 +143,7 @@ fn run(
         handle.close();
         summary
     })?;
-    reporter.finished(&summary);
+    reporter.finished(&summary, &job.shared.options);
     Ok(())
 }
 

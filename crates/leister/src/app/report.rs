@@ -2,7 +2,7 @@
 
 use super::Server;
 use crate::error::{Error, Result};
-use crate::runtime::{Job, Summary};
+use crate::runtime::{Job, Options, Summary};
 use indicatif::{HumanCount, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
@@ -95,7 +95,7 @@ impl Reporter {
         }
     }
 
-    pub fn finished(&self, summary: &Summary) {
+    pub fn finished(&self, summary: &Summary, options: &Options) {
         let Summary { txid, resumed_txid, gaps, retries, .. } = *summary;
         let ending = match (summary.stopped, txid == resumed_txid) {
             (true, _) => "stopped",
@@ -119,10 +119,22 @@ impl Reporter {
         }
         self.say(line);
         if summary.records_late > 0 {
+            let delay = humantime::format_duration(summary.max_lateness);
+            let cause = match summary.max_lateness > Duration::from_secs(30 * 86_400) {
+                true => "one time far in the future may have moved it, which max_ahead prevents",
+                false if options.keep_open || options.follow => {
+                    "a longer delay or idle timeout takes them in"
+                }
+                false => {
+                    "a longer delay takes them in, or --keep-open if an earlier run closed their windows"
+                }
+            };
+            let place = match &options.dead_letters {
+                Some(folder) => format!("they are in {}", folder.display()),
+                None => "--dead-letters DIR keeps them".into(),
+            };
             self.say(format!(
-                "late records came up to {} behind the watermark, and are in no result; a longer \
-                 watermark delay or --keep-open takes them in, and --dead-letters DIR keeps them",
-                humantime::format_duration(summary.max_lateness)
+                "late records came up to {delay} behind the watermark; {cause}; {place}"
             ));
         }
     }

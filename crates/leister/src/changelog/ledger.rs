@@ -2,7 +2,7 @@
 //! apart from the rows of its states.
 
 use super::shape::Shape;
-use super::times::{Agenda, Pace, PartitionTime, PartitionTimes};
+use super::times::{Agenda, GroupSet, Pace, PartitionTime, PartitionTimes};
 use crate::codec::value::Blob;
 use crate::error::Error;
 use serde::{Deserialize, Serialize};
@@ -74,6 +74,8 @@ pub(crate) struct Intent {
     pub inputs: BTreeMap<String, StoredInput>,
     /// How many timers each key group of a step may fire.
     pub quota: u32,
+    /// By step, the key groups that have timers left over, and share the quota of all.
+    pub crowded: BTreeMap<String, GroupSet>,
     /// At the end of the input: a keyed step, and the watermark that closes all it has open.
     pub flush: Option<(String, i64)>,
 }

@@ -47,7 +47,9 @@ impl<T: Record, K: Key, C: Combiner<T>> Operator for CombineByKey<T, K, C> {
                 &self.key_of,
                 records(chunk),
                 init,
-                |value, record| combiner.add(value, record),
+                |value, record| {
+                    combiner.add(value, record).map_err(|error| blame(error, combiner.init(record)))
+                },
                 flow,
             )?,
         }
@@ -76,4 +78,10 @@ pub(crate) fn add_whole<T, C: Combiner<T>>(
     record: &T,
 ) -> Result<()> {
     combiner.combine(value, combiner.init(record)?).map_err(Error::firm)
+}
+
+/// An error from adding a record that is sound `alone` comes from merging, which is final.
+#[cold]
+pub(crate) fn blame<V>(error: Error, alone: Result<V>) -> Error {
+    if alone.is_ok() { error.firm() } else { error }
 }

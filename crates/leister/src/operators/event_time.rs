@@ -7,12 +7,16 @@ use crate::runtime::operator::{Chunk, Flow, Operator, records};
 use crate::runtime::stamp;
 use crate::runtime::watermarks::TimeRules;
 use std::marker::PhantomData;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
+
+/// As epoch seconds these are the years 2001 to 2096, and as milliseconds a month in 1970.
+const LIKE_SECONDS: std::ops::Range<i64> = 1_000_000_000..4_000_000_000;
 
 /// Takes each record's time from the record, and notes the latest for the watermark.
 pub(crate) struct EventTime<T, F> {
     pub time_of: Arc<F>,
     pub rules: TimeRules,
+    pub warning: Arc<Once>,
     pub records: PhantomData<T>,
 }
 
@@ -42,6 +46,17 @@ impl<T: Record, F: Fn(&T) -> i64> Operator for EventTime<T, F> {
         }
         if let (Some(plan), Some(latest)) = (&flow.work.plan, times.iter().max()) {
             plan.note_watermark(flow.work.split, latest - self.rules.delay_ms - 1);
+        }
+        if let Some(&time) = times.first() {
+            self.warning.call_once(|| {
+                if LIKE_SECONDS.contains(&time) {
+                    tracing::warn!(
+                        "{}: the time {} looks like seconds; give epoch milliseconds",
+                        flow.step,
+                        clock::show(time)
+                    );
+                }
+            });
         }
         let before = flow.stamps;
         flow.emit_stamped(records, &|| {

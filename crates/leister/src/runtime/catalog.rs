@@ -34,6 +34,13 @@ pub(super) fn reconcile(parts: &Parts, ledger: &Ledger, options: &Options) -> Re
     // Until something has happened, a run with the wrong path binds nobody.
     let is_used = ledger.txid > 0 || ledger.bound;
     let mut old = ledger.catalog.items.clone();
+    for name in &options.dropped {
+        if !old.keys().any(|it| {
+            it.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        }) {
+            tracing::warn!("--drop-state {name}: the state folder has nothing of that name");
+        }
+    }
     // What a state or step keeps for itself is named after it, with a `.`, and goes with it. A
     // schedule of expiry also goes with the time to live.
     old.retain(|name, item| {

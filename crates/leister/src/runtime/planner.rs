@@ -158,7 +158,15 @@ impl<'a> Planner<'a> {
         let mut intent = stored.unwrap_or_else(|| {
             // With the clock held too, timers that keep setting new ones come to an end.
             let clock_ms = if is_behind && !options.follow { 0 } else { options.clock.now_ms() };
-            Intent { clock_ms, quota: budget.quota(options.max_pending), ..Intent::default() }
+            let crowded = steps.iter().zip(&agendas).filter(|(_, agenda)| agenda.behind);
+            let crowded =
+                crowded.map(|(step, agenda)| (step.name.clone(), agenda.crowded)).collect();
+            Intent {
+                clock_ms,
+                quota: budget.quota(options.max_pending),
+                crowded,
+                ..Intent::default()
+            }
         });
         (intent.attempt, intent.clock_ms) = (attempt.number, self.clock_ms.max(intent.clock_ms));
         // Even with no input now, a txid must run if it may have written outside, or if its input

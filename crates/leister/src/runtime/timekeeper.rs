@@ -147,6 +147,11 @@ impl<'a> Timekeeper<'a> {
             }),
             clock_ms: intent.clock_ms as i64,
             quota: intent.quota,
+            crowded: self
+                .steps
+                .iter()
+                .map(|it| intent.crowded.get(&it.name).copied().unwrap_or_default())
+                .collect(),
         }
     }
 }

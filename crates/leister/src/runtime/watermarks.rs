@@ -4,7 +4,7 @@
 //! read. A keyed step judges the batch's records by the watermark of the batch before, and moves on
 //! to this batch's when it has had them all.
 
-use crate::changelog::times::{Agenda, NO_TIME, Pace, PartitionTime, PartitionTimes};
+use crate::changelog::times::{Agenda, GroupSet, NO_TIME, Pace, PartitionTime, PartitionTimes};
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -104,6 +104,8 @@ pub(crate) struct BatchTime {
     pub(super) flush: Option<(usize, i64)>,
     pub(super) clock_ms: i64,
     pub quota: u32,
+    /// For each timed step.
+    pub crowded: Vec<GroupSet>,
 }
 
 impl BatchTime {

@@ -189,7 +189,8 @@ impl<V: Clone + 'static> Rows<V> {
     /// Removes expired rows, up to `quota` for each key group. Returns when the next are due.
     pub fn sweep(&mut self, at: &Moment, quota: u32) -> Result<Option<(TimeDomain, i64)>> {
         let Some(Expiry { ttl, schedule, .. }) = &mut self.expiry else { return Ok(None) };
-        let (now, mut quota, table) = (at.time(ttl.domain), Quota::new(quota), &mut self.table);
+        let (now, mut quota, table) =
+            (at.time(ttl.domain), Quota::new(quota, Default::default()), &mut self.table);
         if now != UNSTAMPED {
             schedule.begin_pass(now.saturating_sub(ttl.ms), &quota, &at.view)?;
             schedule.upcoming().iter().for_each(|due| table.expect(&due.row));

@@ -8,6 +8,7 @@ use super::view::View;
 use crate::changelog::cursor::Row;
 use crate::changelog::ledger::StateId;
 use crate::changelog::run::Run;
+use crate::changelog::times::GroupSet;
 use crate::codec::key::{self, GROUP_BYTES, KEY_GROUPS};
 use crate::codec::value;
 use crate::error::Result;
@@ -32,8 +33,15 @@ pub(crate) struct Due {
 pub(crate) struct Quota(Vec<u32>);
 
 impl Quota {
-    pub fn new(each: u32) -> Self {
-        Self(vec![each; KEY_GROUPS.into()])
+    /// The `crowded` groups also share what all groups get, so that one hot key is not held to a
+    /// 256th of what a batch can do.
+    pub fn new(each: u32, crowded: GroupSet) -> Self {
+        let share = each * u32::from(KEY_GROUPS) / crowded.count().max(1);
+        Self(
+            (0..KEY_GROUPS)
+                .map(|group| if crowded.contains(group) { share } else { each })
+                .collect(),
+        )
     }
 
     /// Takes one unit for the group of `row`, if there is one left.
@@ -126,6 +134,13 @@ impl Schedule {
     pub fn earliest(&self) -> Option<i64> {
         let times = self.groups.iter().map(|group| group.paged_from.min(group.loose_from));
         times.min().filter(|&time| time != NEVER)
+    }
+
+    /// Adds the groups that have entries due at `until`.
+    pub fn note_due_groups(&self, until: i64, groups: &mut GroupSet) {
+        let all = (self.first_group..).zip(&self.groups);
+        all.filter(|(_, it)| it.paged_from.min(it.loose_from) <= until)
+            .for_each(|(number, _)| groups.insert(number));
     }
 
     /// Begins a pass over what is due at `until`, reading no more pages than `quota` calls for.

@@ -1,6 +1,7 @@
 //! Reading CSV into the job's types.
 
 use super::input::{Decoder, Input, Piece};
+use super::listing::show;
 use super::position::Bytes;
 use super::text_line::{self, BOM, MAX_LINE_BYTES};
 use crate::codec::Record;
@@ -11,6 +12,7 @@ use memchr::memchr;
 use serde::de::{self, DeserializeOwned, Visitor};
 use std::marker::PhantomData;
 use std::ops::Range;
+use std::sync::Once;
 
 /// The format of [`read_csv`](super::read_csv).
 #[derive(Debug)]
@@ -18,7 +20,21 @@ pub struct CsvRecords<T> {
     delimiter: u8,
     header: Option<bool>,
     columns: Columns,
+    warning: Once,
     records: PhantomData<fn() -> T>,
+}
+
+struct Header {
+    /// Spelt as the struct's fields are.
+    names: ByteRecord,
+    end: u64,
+    /// Whether a space follows each delimiter, which is then no part of any field.
+    is_spaced: bool,
+}
+
+/// What is compared of a column's name: `User ID` is `user_id`.
+fn letters(name: &[u8]) -> impl Iterator<Item = u8> {
+    name.iter().filter(|byte| !b" _-".contains(byte)).map(u8::to_ascii_lowercase)
 }
 
 impl<T> Input<CsvRecords<T>> {
@@ -64,7 +80,7 @@ impl<T: DeserializeOwned> CsvRecords<T> {
     pub(super) fn new() -> Self {
         let mut columns = Columns::default();
         let _always_fails = T::deserialize(&mut columns);
-        Self { delimiter: b',', header: None, columns, records: PhantomData }
+        Self { delimiter: b',', header: None, columns, warning: Once::new(), records: PhantomData }
     }
 
     fn reader<R: std::io::Read>(&self, bytes: R) -> csv::Reader<R> {
@@ -72,8 +88,7 @@ impl<T: DeserializeOwned> CsvRecords<T> {
         builder.has_headers(false).flexible(true).delimiter(self.delimiter).from_reader(bytes)
     }
 
-    /// The file's header, with its names spelt as the struct's fields are, and where it ends.
-    fn header(&self, piece: &Piece) -> Result<Option<(ByteRecord, u64)>> {
+    fn header(&self, piece: &Piece) -> Result<Option<Header>> {
         let (names, mut first) = (self.columns.names, ByteRecord::new());
         if !self.header.unwrap_or(!names.is_empty()) {
             return Ok(None);
@@ -83,12 +98,18 @@ impl<T: DeserializeOwned> CsvRecords<T> {
         rows.read_byte_record(&mut first).map_err(Error::failed)?;
         let field_of = |column: &[u8]| {
             let exact = names.iter().map(|name| name.as_bytes()).find(|name| *name == column);
-            let near = |name: &&[u8]| name.eq_ignore_ascii_case(column.trim_ascii());
+            let near = |name: &&[u8]| letters(name).eq(letters(column));
             exact.or_else(|| names.iter().map(|name| name.as_bytes()).find(near))
         };
         let is_header = 2 * first.iter().filter_map(field_of).count() >= names.len();
         let header = first.iter().map(|column| field_of(column).unwrap_or(column));
-        Ok(self.header.unwrap_or(is_header).then(|| (header.collect(), rows.position().byte())))
+        let is_spaced = first.len() > 1 && first.iter().skip(1).all(|name| name.starts_with(b" "));
+        let end = rows.position().byte();
+        Ok(self.header.unwrap_or(is_header).then(|| Header {
+            names: header.collect(),
+            end,
+            is_spaced,
+        }))
     }
 
     #[inline]
@@ -106,10 +127,25 @@ impl<T: DeserializeOwned> CsvRecords<T> {
 
     #[cold]
     fn wrong_count(&self, row: &ByteRecord, count: usize) -> Error {
-        let other = row.as_slice().iter().find(|byte| b",;\t|".contains(byte) && row.len() == 1);
-        let hint = other.map(|&byte| format!("; is the delimiter {:?}?", char::from(byte)));
-        let (fields, hint) = (row.len(), hint.unwrap_or_default());
-        Error::input(format!("the row has {fields} fields, and {count} are expected{hint}"))
+        let fields =
+            if row.len() == 1 { "1 field".into() } else { format!("{} fields", row.len()) };
+        Error::input(format!("the row has {fields}, and {count} are expected"))
+    }
+
+    /// What is wrong with a file's first row may be wrong with all, and then none is set aside.
+    #[cold]
+    fn explain_first(&self, error: Error, row: &ByteRecord) -> Error {
+        let is_other = |byte: &&u8| b",;\t|".contains(byte) && **byte != self.delimiter;
+        match row.as_slice().iter().find(is_other).map(|&byte| char::from(byte)) {
+            Some(other) if row.len() == 1 => error
+                .with_advice(&format!("for this file, the job needs .delimiter(b{other:?})"))
+                .firm(),
+            _ if self.columns.names.is_empty() => {
+                error.with_advice("if it is a header, the job needs .header(true)")
+            }
+            _ => error
+                .with_advice(&format!("if it is a header, it must name {:?}", self.columns.names)),
+        }
     }
 
     #[cold]
@@ -134,6 +170,9 @@ impl<T: DeserializeOwned> CsvRecords<T> {
                 };
                 Error::input(format!("column {column}: {:?}: {problem}", text(&row[at])))
             }
+            _ if header.is_some() && err.kind().to_string().starts_with("missing field") => {
+                Error::input(format!("{}, which the header does not name", err.kind())).firm()
+            }
             _ => Error::input(text_line::shorten(&err.kind().to_string())),
         }
     }
@@ -147,22 +186,40 @@ impl<T: Record + DeserializeOwned> Decoder for CsvRecords<T> {
     }
 
     fn decode(&self, piece: &Piece, out: &mut Emitter<T>) -> Result<()> {
-        let ((header, header_end), mut row) = (self.header(piece)?.unzip(), ByteRecord::new());
+        let (header, mut row) = (self.header(piece)?, ByteRecord::new());
+        let (names, is_spaced) =
+            (header.as_ref().map(|it| &it.names), header.as_ref().is_some_and(|it| it.is_spaced));
         let (bytes, mut rows) = (piece.bytes, self.reader(piece.bytes));
         let ends_in_quotes = record_end(bytes, bytes.len(), self.delimiter) == Err(true);
-        let mut is_header = header_end.is_some_and(|end| piece.start < end);
+        let mut is_header = header.as_ref().is_some_and(|it| piece.start < it.end);
+        let mut is_first = piece.start == 0;
         while rows.read_byte_record(&mut row).map_err(Error::failed)? && !out.has_failed() {
             if ends_in_quotes && rows.position().byte() == bytes.len() as u64 {
                 let error = Error::input("a quote in this row is never closed");
                 out.reject(if bytes.len() > MAX_LINE_BYTES { error.firm() } else { error });
             } else if std::mem::take(&mut is_header) {
+                let is_named = |field: &&&str| {
+                    names.iter().flat_map(|it| it.iter()).any(|it| it == field.as_bytes())
+                };
+                let lacking = Vec::from_iter(self.columns.names.iter().filter(|it| !is_named(it)));
+                if !lacking.is_empty() {
+                    self.warning.call_once(|| {
+                        tracing::warn!("{}: the header does not name {lacking:?}", show(piece.path))
+                    });
+                }
                 out.mark();
             } else {
-                match self.parse(&row, header.as_ref()) {
+                if is_spaced {
+                    row.trim();
+                }
+                match self.parse(&row, names) {
                     Ok(record) => out.emit(record),
+                    Err(_) if row.as_slice().trim_ascii().is_empty() => out.mark(),
+                    Err(error) if is_first => out.reject(self.explain_first(error, &row)),
                     Err(error) => out.reject(error),
                 }
             }
+            is_first = false;
         }
         Ok(())
     }

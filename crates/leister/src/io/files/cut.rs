@@ -102,7 +102,8 @@ fn pass_line_ending(position: &FilePosition, file: &Seen, bytes: &Bytes) -> Resu
         _ => Err(Error::input(format!(
             "{}:{}: this line had no newline when an earlier run counted it, and has grown since; \
              put a newline back where it ended, after byte {}, or pass --fresh to read all the \
-             input again. Use --follow for files that are still being written",
+             input again. Use --follow or --keep-open for files that are still being \
+             written",
             show(&file.path),
             bytes.line_at(position.offset)?,
             position.offset

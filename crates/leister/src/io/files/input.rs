@@ -23,6 +23,8 @@ const ROTATED_QUIET_SECONDS: u64 = 5;
 
 /// How much of a new file is read to learn where it lies in event time.
 const PROBE_BYTES: u64 = 4 << 10;
+/// While following, an unfinished record is named once it has waited this long.
+const PATIENCE: Duration = Duration::from_secs(10);
 const MAX_KNOWN_LINES: usize = 4096;
 
 /// A split's bytes, without a byte order mark.
@@ -54,6 +56,8 @@ pub struct Input<F> {
     input: listing::Input,
     pub(super) format: F,
     last_input: Mutex<Option<Instant>>,
+    /// By file and offset: since when an unfinished record has waited, until that has been said.
+    unfinished: Mutex<BTreeMap<(FileId, u64), Option<Instant>>>,
     /// The line at which some splits start, so that lines are not counted twice.
     known_lines: Mutex<BTreeMap<(FileId, u64), (u64, KnownBy)>>,
 }
@@ -64,8 +68,8 @@ type FilePlan<'a> = Plan<'a, FilePosition, FileSplit>;
 
 impl<F> Input<F> {
     pub(super) fn new(path: &Path, format: F) -> Self {
-        let (last_input, known_lines) = Default::default();
-        Self { input: listing::Input::new(path), format, last_input, known_lines }
+        let (last_input, unfinished, known_lines) = Default::default();
+        Self { input: listing::Input::new(path), format, last_input, unfinished, known_lines }
     }
 
     /// Lines are counted only when one must be named, so that reading need not keep count.
@@ -82,6 +86,25 @@ impl<F> Input<F> {
         }
         known.insert((split.id, split.start), (line, (split.end, split.tail_hash)));
         Ok(line)
+    }
+
+    /// Says why the rest of some files is not read, which could otherwise go unnoticed for good.
+    fn name_unfinished(&self, files: &[(Seen, u64)], follow: bool) {
+        let known = &mut *lock(&self.unfinished);
+        let mut before = std::mem::take(known);
+        for (file, offset) in files {
+            let mut since = before.remove(&(file.id, *offset)).unwrap_or(Some(Instant::now()));
+            if since.take_if(|since| !follow || since.elapsed() >= PATIENCE).is_some()
+                && let Ok(line) = Bytes::open(&file.path).and_then(|bytes| bytes.line_at(*offset))
+            {
+                tracing::warn!(
+                    "{}:{line}: the {} bytes from here on wait for a newline or a closing quote",
+                    show(&file.path),
+                    file.len - offset
+                );
+            }
+            known.insert((file.id, *offset), since);
+        }
     }
 
     /// Looks often while lines keep coming. Otherwise looking takes a 300th of the time at most.
@@ -133,7 +156,8 @@ impl<F: Decoder> Spout for Input<F> {
         Vec::from_iter(gone.map(|(name, _)| name.to_owned()))
             .iter()
             .for_each(|it| plan.end_partition(it));
-        take_records(plan, matches.files, self.format.delimiter())?;
+        let unfinished = take_records(plan, matches.files, self.format.delimiter())?;
+        self.name_unfinished(&unfinished, context.follow);
         plan.poll_after(self.poll_delay(started.elapsed(), !plan.splits.is_empty()));
         Ok(())
     }
@@ -174,8 +198,14 @@ fn forget_oldest_gone(plan: &mut FilePlan) {
 }
 
 /// Shares the batch's allowance among the files that have unread bytes. Those that are ahead in
-/// event time get what the others leave by ending, earliest first.
-fn take_records(plan: &mut FilePlan, mut files: Vec<Match>, delimiter: Option<u8>) -> Result<()> {
+/// event time get what the others leave by ending, earliest first. Returns the files that end in an
+/// unfinished record, with its offset.
+fn take_records(
+    plan: &mut FilePlan,
+    mut files: Vec<Match>,
+    delimiter: Option<u8>,
+) -> Result<Vec<(Seen, u64)>> {
+    let mut unfinished = Vec::new();
     let (ahead, context) = (plan.ahead, plan.context());
     let lead = |found: &Match| ahead?.get(found.partition.as_ref()?).copied();
     files.sort_by_cached_key(lead);
@@ -222,6 +252,8 @@ fn take_records(plan: &mut FilePlan, mut files: Vec<Match>, delimiter: Option<u8
             plan.add_backlog(&name, file.len - position.offset);
         } else if context.is_final() {
             plan.end_partition(&name);
+        } else if file.len > position.offset {
+            unfinished.push((file, position.offset));
         }
         // Even an empty file gets a position, or its rotation could go unnoticed.
         let is_kept = partition.is_some() || position.offset > 0 || position.rotated || left > 0;
@@ -230,7 +262,7 @@ fn take_records(plan: &mut FilePlan, mut files: Vec<Match>, delimiter: Option<u8
         }
     }
     plan.report.unused_bytes = left;
-    Ok(())
+    Ok(unfinished)
 }
 
 fn new_name(plan: &FilePlan, file: &Seen) -> String {

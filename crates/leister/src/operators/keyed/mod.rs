@@ -25,7 +25,7 @@ use crate::error::{Error, Result};
 use crate::runtime::Shared;
 use crate::runtime::operator::{Chunk, Flow, Operator, Setup, records};
 use crate::runtime::stamp::{self, Stamp};
-use crate::state::Moment;
+use crate::state::{Moment, Quota};
 use context::Holdings;
 use pass::Pass;
 use states::{AnyBroadcast, AnyState};
@@ -147,7 +147,9 @@ impl<K: Key, T: Data, U: Record> Operator for Keyed<K, T, U> {
             self.watermark = NO_TIME;
         }
         let at = moment(flow, self.watermark);
-        let mut pass = Pass::new(design, std::mem::take(&mut self.held), at, plan.time.quota, flow);
+        let crowded = self.timed.map(|step| plan.time.crowded[step]);
+        let quota = Quota::new(plan.time.quota, crowded.unwrap_or_default());
+        let mut pass = Pass::new(design, std::mem::take(&mut self.held), at, quota, flow);
         self.arrived.sort_by_key(|(sender, ..)| Some(*sender) != design.first_sender);
         pass.load_rows(&self.arrived)?;
         for (_, records, stamps) in self.arrived.drain(..) {
@@ -190,8 +192,11 @@ impl<K, T, U> Keyed<K, T, U> {
             first_timer: due,
             due,
             wake_ms,
-            behind: false,
+            ..Agenda::default()
         };
+        for (schedule, until) in self.held.schedules.iter().zip([watermark, at.clock_ms]) {
+            schedule.iter().for_each(|it| it.note_due_groups(until, &mut agenda.crowded));
+        }
         // A timer that must wait for the next batch still finds the rows of its own time.
         at.event_ms = watermark.min(due.map_or(i64::MAX, |due| due.saturating_sub(1)));
         for state in &mut self.held.states {

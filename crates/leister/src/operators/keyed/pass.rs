@@ -54,7 +54,7 @@ impl<'a, 'f, K: Key, T: Data, U: Record> Pass<'a, 'f, K, T, U> {
         design: &'a Design<K, T, U>,
         held: Holdings,
         at: Moment,
-        quota: u32,
+        quota: Quota,
         flow: &'a mut Flow<'f>,
     ) -> Self {
         let keeps_letters = flow.work.keeps_letters;
@@ -63,7 +63,7 @@ impl<'a, 'f, K: Key, T: Data, U: Record> Pass<'a, 'f, K, T, U> {
             batch: flow.work.batch,
             watermark: at.event_ms,
             at,
-            quota: Quota::new(quota),
+            quota,
             keeps_letters,
             late: Vec::new(),
             sequences: vec![0; key::KEY_GROUPS.into()],

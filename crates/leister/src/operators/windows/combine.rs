@@ -7,6 +7,7 @@ use crate::changelog::times::NO_TIME;
 use crate::codec::{Data, Key};
 use crate::error::{Error, Result};
 use crate::io::CHUNK_RECORDS;
+use crate::operators::combine::blame;
 use crate::operators::groups::{BLOCK, Groups, KeyOf};
 use crate::operators::keyed::no_event_time;
 use crate::operators::send::estimate_bytes;
@@ -87,7 +88,7 @@ impl<K: Key, T: Data, F: Fold<T>> Operator for CombinePanes<K, T, F> {
         };
         let add = |value: &mut Option<F::Value>, record: &T| match keeps_letters {
             true => init(record)?.map_or(Ok(()), |one| fold.merge(value, one).map_err(Error::firm)),
-            false => fold.add(value, record, at),
+            false => fold.add(value, record, at).map_err(|error| blame(error, init(record))),
         };
         for (number, (keys, block)) in keys.chunks(BLOCK).zip(records.chunks(BLOCK)).enumerate() {
             self.groups.fold_block(keys, block, &init, &add, &mut |index, error| {
