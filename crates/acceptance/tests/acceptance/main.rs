@@ -9,6 +9,7 @@ mod files;
 mod joins;
 mod keyed;
 mod kill;
+mod memory;
 mod outside;
 mod queries;
 mod rotation;
