@@ -317,3 +317,21 @@ fn a_list_that_is_filled_and_cleared_again_and_again_does_not_slow_to_a_halt() {
     topology.start(sandbox.options()).unwrap().wait_timeout(PATIENCE).unwrap().unwrap();
     assert_eq!(sums.records(), Vec::from_iter((0..10_000).map(|it| it * 100 + 45)));
 }
+
+#[test]
+fn a_cold_cache_finds_its_rows_whether_they_lie_close_together_or_far_apart() {
+    let (sandbox, topology, spout) =
+        (Sandbox::default(), Topology::new("job"), ScriptedSpout::new());
+    topology
+        .stream("keys", spout.clone())
+        .group_by(|key: &u32| *key)
+        .persistent_aggregate("counts", Count);
+    let mut expected = std::collections::BTreeMap::<u32, u64>::new();
+    for keys in [(0..90_000).step_by(2), (0..100_000).step_by(3), (0..90_000).step_by(61)] {
+        keys.clone().for_each(|key| *expected.entry(key).or_default() += 1);
+        spout.push(keys);
+        let job = topology.start(sandbox.options().workers(1)).unwrap();
+        job.wait().unwrap();
+        assert!(job.rows("counts").unwrap().map(Result::unwrap).eq(expected.clone()));
+    }
+}

@@ -4,6 +4,7 @@ pub mod aggregate;
 mod batch_join;
 mod batches;
 mod changes;
+mod declare;
 mod event_time;
 mod grouped;
 pub mod keyed;

@@ -182,7 +182,7 @@ impl<'a> Planner<'a> {
         } else if !must_run && !is_behind {
             // What the batches in flight leave to do is known once they have committed.
             if !steps.is_empty() && !is_next {
-                return Ok(Planned::Wait(SOON));
+                return Ok(Planned::Wait(poll.unwrap_or(POLL).min(10 * SOON)));
             }
             // All input was held back for a spout that has turned out to have none.
             if backlog > 0 && !(steps.is_empty() && dataflow.parts.loaded_first.is_empty()) {

@@ -8,6 +8,11 @@ use crate::error::Result;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+/// Finding one row costs about as much as passing this many in a scan.
+const ROWS_PER_LOOKUP: usize = 16;
+/// How many rows a scan may pass beyond that, before it gives way to single reads.
+const SCAN_CREDIT: usize = 1024;
+
 /// What one worker changed in one state in one batch.
 pub(crate) struct Delta {
     pub state: StateId,
@@ -35,9 +40,11 @@ impl Layers {
         self.open.iter().rev().chain(self.sealed.iter().rev().map(|(_, run)| run))
     }
 
-    /// Replaces `value` with the row's, and says whether there is one.
-    pub fn get(&self, view: &View, key: &[u8], value: &mut Vec<u8>) -> Result<bool> {
-        view.get_under(self.newest_first(), self.state, key, value)
+    /// For looking up `count` rows in key order, the first of which is `first`.
+    pub fn lookup<'a>(&'a self, view: &'a View, first: &[u8], count: usize) -> Result<Lookup<'a>> {
+        let scan = || view.range_under(self.newest_first(), self.state, first, None);
+        let scan = (count >= SCAN_CREDIT).then(scan).transpose()?;
+        Ok(Lookup { layers: self, view, scan, credit: SCAN_CREDIT })
     }
 
     /// The rows as they are now, deletions among them, whatever is added later.
@@ -79,5 +86,33 @@ impl Layers {
             self.sealed.push_back((txid, run.clone()));
             Delta { state: self.state, memory_bytes: run.bytes().len(), run, growth }
         }))
+    }
+}
+
+/// Reads rows in key order: by one scan for as long as they lie close together, as they do when a
+/// large batch meets a cold cache, and otherwise one by one.
+pub(super) struct Lookup<'a> {
+    layers: &'a Layers,
+    view: &'a View,
+    scan: Option<Box<dyn Cursor>>,
+    credit: usize,
+}
+
+impl Lookup<'_> {
+    /// Replaces `value` with the row's, and says whether there is one.
+    pub fn get(&mut self, key: &[u8], value: &mut Vec<u8>) -> Result<bool> {
+        if let Some(rows) = &mut self.scan {
+            self.credit += ROWS_PER_LOOKUP;
+            while self.credit > 0 && rows.row().is_some_and(|row| row.key < key) {
+                self.credit -= 1;
+                rows.advance()?;
+            }
+            if self.credit > 0 {
+                let found = rows.row().filter(|row| row.key == key).and_then(|row| row.value);
+                return Ok(found.map(|bytes| bytes.clone_into(value)).is_some());
+            }
+            self.scan = None;
+        }
+        self.view.get_under(self.layers.newest_first(), self.layers.state, key, value)
     }
 }

@@ -169,24 +169,29 @@ impl<V: 'static> Table<V> {
         self.layers.catch_up(view);
         let misses = self.loaded as u32..self.entries.len() as u32;
         self.loaded = self.entries.len();
+        // After a failure, the entries that are left look like rows that do not exist.
         match misses.len() {
-            1 => self.load_entry(misses.start as usize, view),
-            _ => self
-                .in_key_order(misses)
-                .iter()
-                .try_for_each(|&at| self.load_entry(at as usize, view)),
+            1 => self.load_entries(&[misses.start], view),
+            _ => self.load_entries(&self.in_key_order(misses), view),
         }
-        // The entries that are left look like rows that do not exist.
         .map_err(Error::firm)
     }
 
-    fn load_entry(&mut self, at: usize, view: &View) -> Result<()> {
-        let (entry, bytes) = (&mut self.entries[at], &mut self.scratch);
-        if self.layers.get(view, &entry.key, bytes)? {
-            entry.value = Some(self.codec.decode(bytes)?);
-            let size = Row { key: &entry.key, value: Some(bytes) }.stored_bytes();
-            entry.resize(size, &mut self.heap_bytes, &mut self.live);
-            self.stamps.iter_mut().for_each(|stamps| stamps[at] = split_stamp(bytes).1);
+    fn load_entries(&mut self, order: &[u32], view: &View) -> Result<()> {
+        let first = &self.entries[order[0] as usize].key;
+        let (mut lookup, bytes) =
+            (self.layers.lookup(view, first, order.len())?, &mut self.scratch);
+        for (done, &at) in order.iter().enumerate() {
+            prefetch_ahead(&self.entries, order, done);
+            let entry = &mut self.entries[at as usize];
+            if lookup.get(&entry.key, bytes)? {
+                entry.value = Some(self.codec.decode(bytes)?);
+                let size = Row { key: &entry.key, value: Some(bytes) }.stored_bytes();
+                entry.resize(size, &mut self.heap_bytes, &mut self.live);
+                self.stamps
+                    .iter_mut()
+                    .for_each(|stamps| stamps[at as usize] = split_stamp(bytes).1);
+            }
         }
         Ok(())
     }
@@ -232,13 +237,6 @@ impl<V: 'static> Table<V> {
         &mut entry.value
     }
 
-    #[inline]
-    fn prefetch_ahead(&self, entries: &[u32], done: usize) {
-        if let Some(&ahead) = entries.get(done + PREFETCH_DISTANCE) {
-            hint::prefetch_whole(self.entries.as_ptr().wrapping_add(ahead as usize));
-        }
-    }
-
     fn in_key_order(&self, entries: impl Iterator<Item = u32>) -> Vec<u32> {
         self.sorted(entries.map(|at| sort_key(&self.entries[at as usize].key, at)).collect())
     }
@@ -259,7 +257,7 @@ impl<V: 'static> Table<V> {
         let dirty = std::mem::take(&mut self.dirty);
         let mut order = Vec::new();
         for (done, &at) in dirty.iter().enumerate() {
-            self.prefetch_ahead(&dirty, done);
+            prefetch_ahead(&self.entries, &dirty, done);
             let entry = &mut self.entries[at as usize];
             entry.dirty = false;
             // A row that came and went leaves no trace.
@@ -269,7 +267,7 @@ impl<V: 'static> Table<V> {
         }
         let order = self.sorted(order);
         for (done, &at) in order.iter().enumerate() {
-            self.prefetch_ahead(&order, done);
+            prefetch_ahead(&self.entries, &order, done);
             let (entry, bytes) = (&mut self.entries[at as usize], &mut self.scratch);
             if let Some(value) = &entry.value {
                 bytes.clear();
@@ -341,6 +339,13 @@ impl<V: 'static> Table<V> {
         }
         self.heap_bytes = self.entries.iter().map(Entry::heap_bytes).sum();
         (self.loaded, self.live) = (kept, kept);
+    }
+}
+
+#[inline]
+fn prefetch_ahead<V>(entries: &[Entry<V>], order: &[u32], done: usize) {
+    if let Some(&ahead) = order.get(done + PREFETCH_DISTANCE) {
+        hint::prefetch_whole(entries.as_ptr().wrapping_add(ahead as usize));
     }
 }
 
