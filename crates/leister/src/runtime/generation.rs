@@ -13,7 +13,7 @@ use crate::state::{Budget, Storage};
 use crate::sync::{lock, spawn};
 use crate::txn::Attempt;
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex};
 use std::thread::Thread;
@@ -24,6 +24,8 @@ pub(crate) struct Shared {
     pub dataflow: Dataflow,
     pub options: Options,
     pub budget: Budget,
+    /// The bytes that all tables hold.
+    pub table_pool: Arc<AtomicUsize>,
     pub catalog: Catalog,
     pub(super) started_ms: u64,
     pub storage: Arc<Storage>,

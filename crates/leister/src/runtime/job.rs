@@ -127,6 +127,7 @@ impl Job {
             dataflow,
             options,
             budget,
+            table_pool: Arc::default(),
             catalog,
             storage,
             spout_context,

@@ -1,5 +1,8 @@
 //! How the one memory budget is shared out.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 /// A start replays the changelog's tail, so this bounds its time.
 const MAX_TAIL_BYTES: usize = 128 << 20;
 
@@ -37,5 +40,60 @@ impl Budget {
     pub fn quota(&self, max_pending: usize) -> u32 {
         let groups = usize::from(crate::codec::key::KEY_GROUPS);
         (self.batch_bytes / max_pending / groups / 256).clamp(16, 4096) as u32
+    }
+}
+
+/// One table's claim on the memory of all tables. It may always have an even share, and more while
+/// the others leave theirs unused.
+pub(crate) struct Claim {
+    /// What all tables hold.
+    pool: Arc<AtomicUsize>,
+    total_bytes: usize,
+    even_bytes: usize,
+    held_bytes: usize,
+}
+
+impl Claim {
+    pub fn new(pool: Arc<AtomicUsize>, total_bytes: usize, tables: usize) -> Self {
+        Self { pool, total_bytes, even_bytes: total_bytes / tables, held_bytes: 0 }
+    }
+
+    pub(super) fn allowed_bytes(&self) -> usize {
+        let others = self.pool.load(Ordering::Relaxed).saturating_sub(self.held_bytes);
+        self.total_bytes.saturating_sub(others).max(self.even_bytes)
+    }
+
+    pub(super) fn held_bytes(&self) -> usize {
+        self.held_bytes
+    }
+
+    pub(super) fn hold(&mut self, bytes: usize) {
+        self.pool.fetch_add(bytes, Ordering::Relaxed);
+        self.pool.fetch_sub(std::mem::replace(&mut self.held_bytes, bytes), Ordering::Relaxed);
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.hold(0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_table_may_use_what_the_others_leave_and_always_its_even_share() {
+        let pool = Arc::default();
+        let [mut large, mut small] = [(); 2].map(|()| Claim::new(Arc::clone(&pool), 100, 2));
+        small.hold(10);
+        assert_eq!(large.allowed_bytes(), 90);
+        large.hold(90);
+        assert_eq!(small.allowed_bytes(), 50);
+        small.hold(50);
+        assert_eq!(large.allowed_bytes(), 50);
+        drop(small);
+        assert_eq!(large.allowed_bytes(), 100);
     }
 }

@@ -24,7 +24,7 @@ mod ttl;
 mod view;
 
 pub(crate) use browse::UntypedRow;
-pub(crate) use budget::Budget;
+pub(crate) use budget::{Budget, Claim};
 pub(crate) use index::Index;
 pub(crate) use inspect::Inspection;
 pub use inspect::Question;

@@ -78,8 +78,13 @@ impl History {
         let mut model = self.models[txid].clone();
         assert_eq!(rows(storage), Vec::from_iter(model.clone()));
 
-        let mut table =
-            Table::new(1, serializer::with_serde(), false, &storage.view(), BUDGET.table_bytes)?;
+        let mut table = Table::new(
+            1,
+            serializer::with_serde(),
+            false,
+            &storage.view(),
+            Claim::new(Arc::default(), BUDGET.table_bytes, 1),
+        )?;
         let mut sealed = VecDeque::new();
         for txid in (txid as u64 + 1..).take(batches) {
             change_some_rows(rng, &mut table, &storage.view(), &mut model)?;

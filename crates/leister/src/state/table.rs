@@ -1,6 +1,7 @@
 //! One worker's share of one state: a cache of decoded values, which remembers what each batch
 //! changed.
 
+use super::budget::Claim;
 use super::gaps::Gaps;
 use super::index::Index;
 use super::layers::{Delta, Layers};
@@ -55,8 +56,7 @@ pub(crate) struct Table<V> {
     gaps: Gaps,
     scratch: Vec<u8>,
     heap_bytes: usize,
-    bytes_at_last_seal: usize,
-    budget_bytes: usize,
+    claim: Claim,
 }
 
 impl<V: 'static> Table<V> {
@@ -65,7 +65,7 @@ impl<V: 'static> Table<V> {
         codec: Codec<V>,
         stamped: bool,
         view: &View,
-        budget_bytes: usize,
+        claim: Claim,
     ) -> Result<Self> {
         Ok(Self {
             layers: Layers::new(state),
@@ -81,8 +81,7 @@ impl<V: 'static> Table<V> {
             gaps: Gaps::default(),
             scratch: Vec::new(),
             heap_bytes: 0,
-            bytes_at_last_seal: 0,
-            budget_bytes,
+            claim,
         })
     }
 
@@ -290,13 +289,14 @@ impl<V: 'static> Table<V> {
         self.load(view)?;
         let sorting_bytes = self.dirty.len() * size_of::<u128>();
         self.encode_changes()?;
-        let held_bytes = self.bytes().saturating_sub(self.bytes_at_last_seal) + sorting_bytes;
-        if self.bytes() > self.budget_bytes {
-            self.evict();
+        let held_bytes = self.bytes().saturating_sub(self.claim.held_bytes()) + sorting_bytes;
+        let budget_bytes = self.claim.allowed_bytes();
+        if self.bytes() > budget_bytes {
+            self.evict(budget_bytes);
         } else if self.entries.len() > 2 * self.live + 1024 {
             self.retain(|entry| entry.value.is_some());
         }
-        self.bytes_at_last_seal = self.bytes();
+        self.claim.hold(self.bytes());
         self.layers.catch_up(view);
         let delta = self.layers.seal(txid)?;
         Ok(delta.map(|delta| Delta { memory_bytes: delta.memory_bytes + held_bytes, ..delta }))
@@ -309,8 +309,8 @@ impl<V: 'static> Table<V> {
 
     /// Keeps the rows that proved useful, up to half the budget. Any row may go, since one that is
     /// not committed yet can be read again from the layers.
-    fn evict(&mut self) {
-        let (mut room, live) = (self.budget_bytes / 2, self.live);
+    fn evict(&mut self, budget_bytes: usize) {
+        let (mut room, live) = (budget_bytes / 2, self.live);
         let row_bytes = size_of::<Entry<V>>() + 32;
         let all_fit = live * row_bytes + self.heap_bytes <= room;
         self.retain(|entry| {
@@ -320,7 +320,7 @@ impl<V: 'static> Table<V> {
             room -= if keep { bytes } else { 0 };
             keep
         });
-        self.entries.shrink_to(self.budget_bytes / size_of::<Entry<V>>());
+        self.entries.shrink_to(budget_bytes / size_of::<Entry<V>>());
         self.complete &= self.live == live;
     }
 

@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::io::CHUNK_RECORDS;
 use crate::runtime::operator::{Chunk, Flow, Setup, records};
 use crate::runtime::upgrade::EXPIRY;
-use crate::state::{Backend, Moment, Rows, Schedule, Table, Ttl, View};
+use crate::state::{Backend, Claim, Moment, Rows, Schedule, Table, Ttl, View};
 use smallvec::SmallVec;
 use std::any::Any;
 use std::collections::BTreeMap;
@@ -54,10 +54,12 @@ impl<V: Record> Kept<V> {
         let tables = shared.dataflow.parts.states.iter().filter(|it| it.part.check.is_some());
         let budget_bytes = match shared.options.backend {
             Backend::Memory => usize::MAX,
-            _ => shared.budget.table_bytes / tables.count() / setup.partitions,
+            _ => shared.budget.table_bytes,
         };
+        let claim =
+            Claim::new(shared.table_pool.clone(), budget_bytes, tables.count() * setup.partitions);
         let (state, view) = (shared.state_id(name)?, shared.storage.view());
-        let table = Table::new(state, codec, ttl.is_some(), &view, budget_bytes)?;
+        let table = Table::new(state, codec, ttl.is_some(), &view, claim)?;
         let ttl = ttl.map(|ttl| schedule(&format!("{name}{EXPIRY}"), setup).map(|it| (ttl, it)));
         let rows =
             Rows::new(table, ttl.transpose()?, undoable && shared.options.dead_letters.is_some());
