@@ -16,6 +16,9 @@ pub(crate) struct Budget {
     pub batch_bytes: usize,
     /// The store starts to take in the tail at this size, and commits wait for it at twice this.
     pub tail_bytes: usize,
+    /// The same while a small state only turns over. Rows that come and go within the tail then
+    /// never reach the store, at the price of a longer start.
+    pub churning_tail_bytes: usize,
     pub store_cache_bytes: usize,
     /// How much the changelog may exceed twice the live rows before a snapshot is taken. While
     /// batches keep coming it is `BUSY_SLACK` times that, since most rows may be about to go.
@@ -30,6 +33,7 @@ impl Budget {
             table_bytes: percent(35),
             batch_bytes: percent(25),
             tail_bytes: percent(10).min(MAX_TAIL_BYTES),
+            churning_tail_bytes: percent(10).min(5 * MAX_TAIL_BYTES),
             store_cache_bytes: percent(20),
             changelog_slack_bytes: (memory_bytes / 16).min(32 << 20),
         }

@@ -22,6 +22,7 @@ pub enum Question {
     Get { state: String, keys: Vec<String> },
     Scan { state: String, from: Option<String>, to: Option<String>, limit: Option<u64> },
     Verify,
+    Catalog,
 }
 
 pub(crate) struct Inspection<'a> {
@@ -72,6 +73,9 @@ impl Inspection<'_> {
                 })
             }
             Question::Verify => self.verify(out),
+            Question::Catalog => {
+                print(out, &Some(catalog).filter(|_| self.changelog.ledger().txid > 0))
+            }
         }
     }
 

@@ -60,7 +60,7 @@ pub(super) fn restore(
         }
         bytes += run.bytes().len();
         tail.push(state, Arc::new(run))?;
-        if backend != Backend::Memory && bytes > 3 * budget.tail_bytes {
+        if backend != Backend::Memory && bytes > 3 * budget.churning_tail_bytes {
             (bytes, spilled) = (0, true);
             store.ingest(std::mem::take(&mut tail).changes(), mark)?;
         }

@@ -20,6 +20,7 @@ const BUDGET: Budget = Budget {
     table_bytes: 2000,
     batch_bytes: 0,
     tail_bytes: 1500,
+    churning_tail_bytes: 1500 * 2,
     store_cache_bytes: 1 << 20,
     changelog_slack_bytes: 3000,
 };

@@ -37,6 +37,8 @@ struct Background {
     snapshot: Option<JoinHandle<Result<()>>>,
     /// What has been committed since the last flush began, which a start would have to read.
     unflushed_bytes: usize,
+    /// The size of the live rows when it began.
+    flushed_live_bytes: usize,
 }
 
 /// Joins a thread if it has ended or `wait` is set, and passes on its error.
@@ -133,12 +135,15 @@ impl Storage {
     pub fn maintain(self: &Arc<Self>, is_idle: bool) -> Result<bool> {
         let background = &mut *lock(&self.background);
         let tail = self.view().tail.clone();
+        let live_bytes = self.changelog().ledger().live_bytes() as usize;
+        let growth_bytes = live_bytes.saturating_sub(background.flushed_live_bytes);
+        let is_churning = live_bytes <= 2 * self.budget.tail_bytes
+            && growth_bytes < background.unflushed_bytes / 4;
         let limit = match self.backend {
-            Backend::Disk | Backend::RocksDb => self.budget.tail_bytes,
             // Its flush copies every row, so the tail must grow with them.
-            Backend::Memory => {
-                self.budget.tail_bytes.max(self.changelog().ledger().live_bytes() as usize)
-            }
+            Backend::Memory => self.budget.tail_bytes.max(live_bytes),
+            _ if is_churning => self.budget.churning_tail_bytes,
+            _ => self.budget.tail_bytes,
         };
         let fullness = (background.unflushed_bytes / limit).max(tail.depth() / MAX_TAIL_DEPTH);
         reap(&mut background.flush, fullness >= 2)?;
@@ -154,9 +159,11 @@ impl Storage {
 
         // A snapshot is always read from the store, so the store is never older than the snapshot.
         let (flushed, reader) = mpsc::channel();
+        let mut states = Vec::from_iter(changelog.ledger().catalog.states().map(|(_, id)| id));
+        states.sort_unstable();
         if wants_snapshot {
             let (this, pending) = (self.clone(), changelog.begin_snapshot()?);
-            let states: Vec<_> = changelog.ledger().catalog.states().map(|(_, id)| id).collect();
+            let states = states.clone();
             background.snapshot = Some(spawn("leister-snapshot", move || match reader.recv() {
                 Ok(reader) => this.snapshot(pending, &states, reader),
                 Err(_flush_failed) => Ok(()),
@@ -171,13 +178,21 @@ impl Storage {
         let has_churned =
             wants_snapshot || ledger.live_bytes() + store.disk_bytes() < tail_bytes / 2;
         let bloated_bytes = 4 * ledger.live_bytes() + self.budget.changelog_slack_bytes;
+        background.flushed_live_bytes = live_bytes;
+        let whole = (wants_snapshot && live_bytes as u64 <= tail_bytes).then(|| self.view());
         let this = self.clone();
         background.flush = Some(spawn("leister-flush", move || {
-            let changes = match has_churned {
-                true => tail.changes_to(&*store.reader())?,
-                false => tail.changes(),
-            };
-            store.ingest(this.cancellable(changes), Some(mark))?;
+            let is_replaced = whole.map_or(Ok(false), |view| {
+                let rows = states.iter().map(|&state| Ok((state, view.range(state, &[], None)?)));
+                store.replace(this.cancellable(rows.collect::<Result<_>>()?), mark)
+            })?;
+            if !is_replaced {
+                let changes = match has_churned {
+                    true => tail.changes_to(&*store.reader())?,
+                    false => tail.changes(),
+                };
+                store.ingest(this.cancellable(changes), Some(mark))?;
+            }
             let reader = store.reader();
             this.change_view(|view| (view.flushing, view.store) = (Tail::default(), reader));
             // A store compacts as rows come in, so one that has mostly lost rows needs to be told.

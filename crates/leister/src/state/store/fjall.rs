@@ -77,6 +77,42 @@ impl Fjall {
         let rows = keyspace(&database, number)?;
         Ok(lock(&self.open).insert(Open { rows, number, database }).clone())
     }
+
+    /// Has `fill` write a new keyspace, which then takes the place of the old.
+    fn renew(&self, fill: impl FnOnce(&Keyspace, &Keyspace) -> Result<()>) -> Result<()> {
+        let failed = |error| failure(&self.dir, error);
+        let Open { rows: old, number, database } = self.connect().map_err(failed)?;
+        let rows = keyspace(&database, number + 1).map_err(failed)?;
+        fill(&old, &rows)?;
+        database.delete_keyspace(old).map_err(failed)?;
+        *lock(&self.open) = Some(Open { rows, number: number + 1, database });
+        Ok(())
+    }
+
+    fn fill(
+        &self,
+        keyspace: &Keyspace,
+        is_new: bool,
+        states: Vec<(StateId, Box<dyn Cursor>)>,
+        mark: Option<Mark>,
+    ) -> Result<()> {
+        let failed = |error| failure(&self.dir, error);
+        // One ingestion becomes visible all at once, so the mark can go first, where it sorts.
+        let mut ingestion = keyspace.start_ingestion().map_err(failed)?;
+        ingestion.write(MARK_KEY, &value::encode(&mark)?[..]).map_err(failed)?;
+        for (state, mut rows) in states {
+            while let Some(Row { key, value }) = rows.row() {
+                match value {
+                    Some(value) => ingestion.write(&row_key(state, key)[..], value),
+                    None if is_new => Ok(()),
+                    None => ingestion.write_tombstone(&row_key(state, key)[..]),
+                }
+                .map_err(failed)?;
+                rows.advance()?;
+            }
+        }
+        ingestion.finish().map_err(failed)
+    }
 }
 
 fn keyspace(database: &Database, number: u64) -> fjall::Result<Keyspace> {
@@ -103,22 +139,12 @@ impl Store for Fjall {
     }
 
     fn ingest(&self, states: Vec<(StateId, Box<dyn Cursor>)>, mark: Option<Mark>) -> Result<()> {
-        let failed = |error| failure(&self.dir, error);
-        let open = self.connect().map_err(failed)?;
-        // One ingestion becomes visible all at once, so the mark can go first, where it sorts.
-        let mut ingestion = open.rows.start_ingestion().map_err(failed)?;
-        ingestion.write(MARK_KEY, &value::encode(&mark)?[..]).map_err(failed)?;
-        for (state, mut rows) in states {
-            while let Some(Row { key, value }) = rows.row() {
-                match value {
-                    Some(value) => ingestion.write(&row_key(state, key)[..], value),
-                    None => ingestion.write_tombstone(&row_key(state, key)[..]),
-                }
-                .map_err(failed)?;
-                rows.advance()?;
-            }
-        }
-        ingestion.finish().map_err(failed)
+        let open = self.connect().map_err(|error| failure(&self.dir, error))?;
+        self.fill(&open.rows, false, states, mark)
+    }
+
+    fn replace(&self, states: Vec<(StateId, Box<dyn Cursor>)>, mark: Mark) -> Result<bool> {
+        self.renew(|_, new| self.fill(new, true, states, Some(mark))).map(|()| true)
     }
 
     fn reader(&self) -> Arc<dyn Reader> {
@@ -137,19 +163,14 @@ impl Store for Fjall {
     /// fjall's own compaction keeps old files until later writes let it, which an idle job never
     /// makes. So the live rows are copied to a new keyspace, and the old one goes whole.
     fn compact(&self) -> Result<()> {
-        let copy = || {
-            let Open { rows: old, number, database } = self.connect()?;
-            let rows = keyspace(&database, number + 1)?;
-            let mut ingestion = rows.start_ingestion()?;
+        let copy = |old: &Keyspace, new: &Keyspace| {
+            let mut ingestion = new.start_ingestion()?;
             for row in old.iter() {
                 row.into_inner().and_then(|(key, value)| ingestion.write(key, value))?;
             }
-            ingestion.finish()?;
-            database.delete_keyspace(old)?;
-            *lock(&self.open) = Some(Open { rows, number: number + 1, database });
-            Ok(())
+            ingestion.finish()
         };
-        copy().map_err(|error| failure(&self.dir, error))
+        self.renew(|old, new| copy(old, new).map_err(|error| failure(&self.dir, error)))
     }
 }
 

@@ -51,6 +51,11 @@ pub(super) trait Store: Send + Sync {
     /// the old mark: replaying from there writes them all again.
     fn ingest(&self, states: Vec<(StateId, Box<dyn Cursor>)>, mark: Option<Mark>) -> Result<()>;
     /// The rows as they are now, whatever is ingested later.
+    /// Makes these all its rows, in one step, if that costs it less than taking in their changes.
+    fn replace(&self, _: Vec<(StateId, Box<dyn Cursor>)>, _: Mark) -> Result<bool> {
+        Ok(false)
+    }
+
     fn reader(&self) -> Arc<dyn Reader>;
 
     fn disk_bytes(&self) -> u64 {
