@@ -6,6 +6,7 @@ pub mod http;
 pub mod log;
 pub mod process;
 pub mod sandbox;
+pub mod saved;
 pub mod servers;
 
 use std::time::{Duration, Instant};

@@ -101,7 +101,9 @@ impl Server {
     }
 
     fn run(&self, name: &str, args: &str, more: &[&str]) -> String {
-        let ended = Process::spawn(self.command(name, args).args(more)).wait();
+        let ended =
+            Process::spawn(self.command(name, args).args(more).env("HOME", self.files.path("")))
+                .wait();
         ended.expect(0, &[]);
         ended.said
     }
@@ -188,15 +190,28 @@ impl Server {
 
     /// Deletes a state's data as an operator would, leaving connections open.
     pub fn empty(&self, state: &str) {
+        self.ask(&match self.kind {
+            Kind::Redis => "FLUSHALL".into(),
+            Kind::Postgres => format!("DROP TABLE {state}"),
+            Kind::Memcached => "flush_all".into(),
+        });
+    }
+
+    /// What its own client prints for a statement or a command, whose words are split at spaces.
+    pub fn ask(&self, request: &str) -> String {
         match self.kind {
-            Kind::Redis => {
-                self.run("redis-cli", &format!("-h 127.0.0.1 -p {} FLUSHALL", self.port), &[])
-            }
-            Kind::Postgres => {
-                self.run("psql", "-X", &[&self.url(), "-c", &format!("DROP TABLE {state}")])
-            }
-            Kind::Memcached => self.ask_memcached("flush_all\r\n"),
-        };
+            Kind::Redis => self.run(
+                "redis-cli",
+                &format!("-h 127.0.0.1 -p {} --raw {request}", self.port),
+                &[],
+            ),
+            Kind::Postgres => self.run(
+                "psql",
+                "-X -A -t",
+                &[&self.url().replace("&ca=", "&sslrootcert="), "-c", request],
+            ),
+            Kind::Memcached => self.ask_memcached(&format!("{request}\r\n")),
+        }
     }
 
     fn ask_memcached(&self, requests: &str) -> String {
@@ -210,18 +225,14 @@ impl Server {
     pub fn rows(&self, state: &str, keys: &[&str]) -> Vec<String> {
         let items: Vec<_> = keys.iter().map(|key| format!("{state}:{key}")).collect();
         let lines = match self.kind {
-            Kind::Redis => self.run(
-                "redis-cli",
-                &format!("-h 127.0.0.1 -p {} --raw MGET {}", self.port, items.join(" ")),
-                &[],
-            ),
+            Kind::Redis => self.ask(&format!("MGET {}", items.join(" "))),
             Kind::Postgres => {
                 let select = format!(
                     "SELECT value FROM unnest('{{{}}}'::text[]) WITH ORDINALITY k (key, n) LEFT \
                      JOIN \"{state}\" USING (key) ORDER BY n",
                     keys.join(",")
                 );
-                self.run("psql", "-X -A -t", &[&self.url(), "-c", &select])
+                self.ask(&select)
             }
             Kind::Memcached => {
                 let requests: String = items.iter().map(|item| format!("get {item}\r\n")).collect();

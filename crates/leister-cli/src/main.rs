@@ -1,97 +1,61 @@
 //! The `leister` command.
 
-use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
-use leister::ErrorKind;
-use leister::internal::{Question, inspect};
-use std::io::{self, BufWriter, Write};
-use std::path::PathBuf;
+mod jobs;
+mod tools;
+
+use clap::{Arg, Command, value_parser};
+use clap_complete::Shell;
+use leister::{ErrorKind, Result};
 use std::process::ExitCode;
 
+const EXAMPLES: &str = "Examples:
+  leister demo
+  leister run job.sql --var input=views.csv --var output=out
+  leister check job.sql --var input=views.csv --var output=out --state .leister/job
+  leister state scan totals --state .leister/job --limit 10";
+
 fn command() -> Command {
-    let folder = Arg::new("state").long("state").value_name("DIR").required(true);
-    let folder = folder.help("The job's state folder").value_parser(value_parser!(PathBuf));
-    let tool =
-        |name: &'static str, about: &'static str| Command::new(name).about(about).arg(&folder);
-    let name = Arg::new("NAME").required(true).help("The state's name");
-    let key = |id: &'static str, help: &'static str| {
-        Arg::new(id).value_name("KEY").help(help).allow_negative_numbers(true)
-    };
-    let json = Arg::new("json").long("json").action(ArgAction::SetTrue).help("Print JSON");
-    let limit = Arg::new("limit").long("limit").value_name("N").help("Print at most N rows");
-    let state = Command::new("state").about("Reads a job's committed state").subcommands([
-        tool("list", "Prints the names of the states"),
-        tool("get", "Prints the rows of some keys").args([
-            name.clone(),
-            key("KEY", "JSON, or a bare string").required(true).num_args(1..),
-        ]),
-        tool("scan", "Prints rows in key order").args([
-            name,
-            key("from", "Start at this key").long("from"),
-            key("to", "Stop before this key").long("to"),
-            limit.value_parser(value_parser!(u64)),
-        ]),
-        tool("verify", "Checks every checksum and decodes every row"),
-    ]);
+    let completions = Command::new("completions")
+        .about("Prints a script that completes this command in a shell")
+        .after_help("Example:\n  source <(leister completions bash)")
+        .arg(Arg::new("SHELL").required(true).value_parser(value_parser!(Shell)));
     Command::new("leister")
         .version(env!("CARGO_PKG_VERSION"))
-        .about("Looks at a Leister job, running or stopped")
-        .after_help("Example:\n  leister state get counts the --state .leister/wordcount")
-        .subcommand(tool("status", "Prints the txid, lag, sizes and positions").arg(json))
-        .subcommand(state.subcommand_required(true).arg_required_else_help(true))
+        .about(
+            "Runs SQL on streams and files, exactly once, and reads the state of any Leister job",
+        )
+        .after_help(EXAMPLES)
+        .subcommands(jobs::commands())
+        .subcommands(tools::commands())
+        .subcommand(completions)
         .subcommand_required(true)
         .arg_required_else_help(true)
 }
 
-/// The innermost subcommand's question and state folder.
-fn read(name: &str, args: &ArgMatches) -> (Question, PathBuf) {
-    if let Some((name, args)) = args.subcommand() {
-        return read(name, args);
-    }
-    let text = |id| args.get_one::<String>(id).cloned();
-    let state = || text("NAME").unwrap_or_default();
-    let question = match name {
-        "status" => Question::Status { json: args.get_flag("json") },
-        "get" => Question::Get {
-            state: state(),
-            keys: args.get_many("KEY").into_iter().flatten().cloned().collect(),
-        },
-        "scan" => Question::Scan {
-            state: state(),
-            from: text("from"),
-            to: text("to"),
-            limit: args.get_one("limit").copied(),
-        },
-        "verify" => Question::Verify,
-        _ => Question::List,
+fn run() -> Result<ExitCode> {
+    let matches = command().get_matches();
+    let Some((name, args)) = matches.subcommand() else { return Ok(ExitCode::SUCCESS) };
+    let done = match name {
+        "run" => return jobs::run(args),
+        "demo" => return jobs::demo(args),
+        "check" => return jobs::check(args),
+        "completions" => {
+            let (shell, mut script) =
+                (args.get_one("SHELL").copied().unwrap_or(Shell::Bash), Vec::new());
+            clap_complete::generate(shell, &mut command(), "leister", &mut script);
+            tools::print(|out| Ok(out.write_all(&script)?))
+        }
+        _ => tools::answer(name, args),
     };
-    (question, args.get_one("state").cloned().unwrap_or_default())
-}
-
-/// Standard output, which notes when its reader, such as `head`, has had enough.
-struct Output {
-    is_closed: bool,
-}
-
-impl Write for Output {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let written = io::stdout().write(bytes);
-        written.inspect_err(|error| self.is_closed |= error.kind() == io::ErrorKind::BrokenPipe)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        io::stdout().flush()
-    }
+    done.map(|()| ExitCode::SUCCESS)
 }
 
 fn main() -> ExitCode {
-    let (question, folder) = read("leister", &command().get_matches());
-    let mut out = BufWriter::with_capacity(64 << 10, Output { is_closed: false });
-    let answered = inspect(&folder, &question, &mut out);
-    match answered.and(out.flush().map_err(Into::into)) {
-        Err(error) if !out.get_ref().is_closed => {
-            eprintln!("leister: error: {error}");
-            ExitCode::from(if error.kind() == ErrorKind::Usage { 2 } else { 1 })
-        }
-        _ => ExitCode::SUCCESS,
-    }
+    let thread = std::thread::Builder::new().stack_size(leister_sql::STACK_BYTES).spawn(run);
+    let outcome =
+        thread.map_err(Into::into).and_then(|it| it.join().unwrap_or(Ok(ExitCode::FAILURE)));
+    outcome.unwrap_or_else(|error| {
+        eprintln!("leister: error: {error}");
+        ExitCode::from(if error.kind() == ErrorKind::Usage { 2 } else { 1 })
+    })
 }

@@ -25,6 +25,7 @@ impl Kind {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Address {
     pub kind: Kind,
     /// At least one; several only for memcached.
@@ -106,6 +107,8 @@ impl Address {
     fn set(&mut self, parameter: (&str, &str)) -> Result<()> {
         match parameter {
             ("ca" | "sslrootcert", path) => self.ca = decode(path)?.map(PathBuf::from),
+            ("user", user) => self.user = decode(user)?,
+            ("password", password) => self.password = decode(password)?,
             ("sslmode", "require" | "verify-ca" | "verify-full") => self.tls = true,
             ("sslmode", "disable") if !self.tls => {}
             ("sslmode", _) => {
@@ -118,7 +121,11 @@ impl Address {
                     .filter(|it| !it.is_zero())
                     .ok_or_else(|| refuse("timeout is a number of seconds"))?;
             }
-            _ => return Err(refuse("its parameters can be ca, sslmode and timeout")),
+            _ => {
+                return Err(refuse(
+                    "its parameters can be ca, password, sslmode, timeout and user",
+                ));
+            }
         }
         Ok(())
     }

@@ -31,7 +31,14 @@ mod memcached;
 mod postgres;
 #[cfg(feature = "redis")]
 mod redis;
+mod table;
 mod tls;
+
+/// What SQL needs. It is promised to nobody else.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::table::{Change, TableShape, TableSink, with_login};
+}
 
 use address::{Address, Kind};
 use leister::outside::{BackingMap, OutsideMap, Semantics};

@@ -14,7 +14,8 @@ pub(crate) fn spawn<T: Send + 'static>(
     name: &str,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<JoinHandle<T>> {
-    thread::Builder::new().name(name.to_owned()).spawn(work).map_err(|error| {
+    // As much stack as a main thread has, since steps run the same code that it does.
+    thread::Builder::new().name(name.to_owned()).stack_size(8 << 20).spawn(work).map_err(|error| {
         Error::failed(format!("cannot start the thread {name}: {error}; pass fewer --workers"))
     })
 }

@@ -59,10 +59,14 @@ fn the_earliest_line_that_is_not_utf8_is_named_and_can_be_fixed() {
 
 #[test]
 fn files_that_are_not_text_are_called_what_they_are() {
-    for (bytes, what) in [(&b"\xff\xfea\0\n\0"[..], "UTF-16"), (b"\x1f\x8b\x08\0", "compressed")] {
+    for (bytes, what) in [
+        (&b"PK\x03\x04\0"[..], "a.txt:1: the file is a ZIP archive"),
+        (b"\xfd7zXZ\0", "a.txt:1: the file is compressed with xz"),
+        (b"\x1f\x8b\x08\0", "a.txt: the file cannot be unpacked"),
+    ] {
         let sandbox = Sandbox::default();
         sandbox.write("a.txt", bytes);
-        wordcount(&sandbox, "a.txt out").expect(1, &[&format!("a.txt:1: the file is {what}")]);
+        wordcount(&sandbox, "a.txt out").expect(1, &[what]);
     }
 }
 

@@ -11,6 +11,7 @@ mod keyed;
 mod kill;
 mod memory;
 mod outside;
+mod packed;
 mod queries;
 mod rotation;
 mod spouts;

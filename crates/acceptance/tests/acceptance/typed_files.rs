@@ -3,8 +3,8 @@
 use leister::spout::Spout;
 use leister::testing::CollectingSink;
 use leister::{Options, Result, Topology, files};
-use leister_acceptance::expect_error;
 use leister_acceptance::sandbox::Sandbox;
+use leister_acceptance::{expect_error, saved};
 use serde::Deserialize;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -85,21 +85,22 @@ fn a_bad_row_is_named_with_its_line_its_column_and_a_way_out() {
         &["in.csv:5: ", "column \"id\": \"n/a\"", "--dead-letters"],
     );
     expect_error(csv("1,a,\n2,b,3,4\n"), &["in.csv:2: ", "4 fields, and 3 are expected"]);
-    expect_error(csv("id;name;score\n1;a;2\n"), &["in.csv:1: ", ".delimiter(b';')"]);
+    expect_error(csv("id;name;score\n1;a;2,500\n"), &["in.csv:2: ", ".decimal_comma(true)"]);
     expect_error(csv("1,a,\n2,b,\"3\n4,c,\n"), &["in.csv:2: ", "never closed"]);
     expect_error(csv("id,nome,score\n1,a,\n"), &["`name`, which the header does not name"]);
     expect_error(csv("nr,nome,punti\n"), &["in.csv:1: ", "if it is a header, it must name"]);
-    expect_error(csv(b"1,caf\xe9,\n"), &["in.csv:1: ", "UTF-8"]);
-    expect_error(csv(b"\xff\xfe1\0"), &["UTF-16"]);
+    expect_error(csv(b"1,\xcf\xf0\xe8\xe2\xe5\xf2,\n"), &["in.csv:1: ", "UTF-8"]);
+    expect_error(csv(b"1,caf\xc3\xa9,\n2,caf\xe9,\n"), &["in.csv:2: ", "UTF-8"]);
+    expect_error(csv("id,name,score,name\n1,a,2,b\n"), &["two columns named \"name\""]);
 }
 
 #[test]
 fn json_lines_take_any_order_extra_fields_and_blank_lines() {
     let text = "\u{feff}{\"name\":\"\\u00e9\",\"id\":1,\"more\":[{}]}\r\n\n  \n{\"id\":2,\"name\":\"\",\"score\":0.1}";
     assert_eq!(json(text).unwrap(), [row(1, "é", None), row(2, "", Some(0.1))]);
-    expect_error(json("\n{\"id\":\"7\",\"name\":\"\"}\n"), &["in.jsonl:2: ", "expected u32"]);
+    expect_error(json("\n{\"id\":\"x\",\"name\":\"\"}\n"), &["in.jsonl:2: ", "expected u32"]);
     expect_error(json("{\"id\":7}\n"), &["in.jsonl:1: ", "missing field `name`"]);
-    expect_error(json("{\n\"id\":7}\n"), &["each line must hold one whole record"]);
+    expect_error(json("{\"id\":7,\n\"name\":\"\"}\n"), &["each line must hold one whole record"]);
     expect_error(json("{\"id\":7,\"name\":\"\"} x\n"), &["trailing"]);
     let deep = format!(
         "{{\"id\":7,\"name\":\"\",\"more\":{}{}}}",
@@ -107,4 +108,40 @@ fn json_lines_take_any_order_extra_fields_and_blank_lines() {
         "]".repeat(200_000)
     );
     assert_eq!(json(deep).unwrap(), [row(7, "", None)]);
+}
+
+#[test]
+fn files_as_people_save_them_give_the_same_records() {
+    #[derive(Clone, Debug, PartialEq, Deserialize)]
+    struct Sale {
+        id: u32,
+        name: String,
+        price: Option<f64>,
+        paid: bool,
+    }
+    let sale = |id, name: &str, price, paid| Sale { id, name: name.into(), price, paid };
+    let expected = [
+        sale(1, "Zoë €, \"Z\"", Some(1234.5), true),
+        sale(2, "two\nlines", None, false),
+        sale(1300, "NA", Some(0.25), true),
+    ];
+    // Without a header, a file must have just the struct's columns.
+    for (form, bytes) in saved::forms().into_iter().filter(|(form, _)| !form.contains("no header"))
+    {
+        for batch_size in [1, 1000] {
+            let (sandbox, topology, sink) =
+                (Sandbox::default(), Topology::new("job"), CollectingSink::new());
+            sandbox.write("in", &bytes);
+            match form.starts_with("json") {
+                true => topology.stream("in", files::read_json_lines::<Sale>(sandbox.path("in"))),
+                false => topology.stream("in", files::read_csv::<Sale>(sandbox.path("in"))),
+            }
+            .sink("out", sink.clone());
+            topology
+                .run(sandbox.options().batch_size(batch_size))
+                .unwrap_or_else(|error| panic!("{form}: {error}"));
+            assert_eq!(sink.records(), expected, "{form}");
+        }
+    }
+    assert_eq!(csv("1;a;2,5\n2;b;NA\n").unwrap(), [row(1, "a", Some(2.5)), row(2, "b", None)]);
 }

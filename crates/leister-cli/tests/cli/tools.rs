@@ -1,18 +1,13 @@
 //! The state tools, on running and stopped jobs.
 
+use crate::{LEISTER, leister};
 use leister::aggregate::{Count, max};
 use leister::testing::{Fault, Faults, Point, ScriptedSpout};
 use leister::{Topology, files};
-use leister_acceptance::process::{Ended, Process};
+use leister_acceptance::process::Process;
 use leister_acceptance::sandbox::Sandbox;
 use serde_json::{Value, json};
 use std::process::Command;
-
-const LEISTER: &str = env!("CARGO_BIN_EXE_leister");
-
-fn leister(sandbox: &Sandbox, args: &str) -> Ended {
-    Process::start(sandbox, LEISTER, args).wait()
-}
 
 #[track_caller]
 fn rows(sandbox: &Sandbox, args: &str) -> Vec<Value> {

@@ -2,6 +2,8 @@
 //! owner and the newest attempt that has written. A write holds a share lock on that row, and
 //! happens only if the row names its own attempt.
 
+mod table;
+
 use crate::address::Address;
 use crate::{digest, overtaken, tls};
 use leister::outside::{BackingMap, Put, StateContext, Stored};

@@ -1,6 +1,10 @@
 //! Redis. A state's rows are the strings `NAME:KEY`. The hash `leister.fence:NAME` holds its owner
 //! and the newest attempt that has written, and a script refuses the writes of any older one.
 
+mod table;
+
+pub(crate) use table::RedisTable;
+
 use crate::address::Address;
 use crate::{overtaken, tls};
 use leister::outside::{BackingMap, Put, StateContext, Stored};
@@ -36,6 +40,8 @@ pub(crate) struct Redis {
 }
 
 fn failure(address: &Address, error: RedisError) -> Error {
+    let first = error.clone().into_server_errors().and_then(|errors| errors.first().cloned());
+    let error = first.map_or(error, |(_, first)| first.into());
     match error.code() {
         _ if error.kind() == redis::ErrorKind::AuthenticationFailed => address.refused_login(),
         Some("NOAUTH" | "WRONGPASS") => address.refused_login(),
@@ -106,11 +112,7 @@ impl Redis {
     ) -> Result<Vec<T>> {
         let mut pipeline = redis::pipe();
         commands.into_iter().for_each(|command| _ = pipeline.add_command(command));
-        pipeline.query(&mut self.connection).map_err(|error| {
-            let first =
-                error.clone().into_server_errors().and_then(|errors| errors.first().cloned());
-            failure(&self.address, first.map_or(error, |(_, first)| first.into()))
-        })
+        pipeline.query(&mut self.connection).map_err(|error| failure(&self.address, error))
     }
 }
 

@@ -6,6 +6,7 @@ mod batches;
 mod changes;
 mod declare;
 mod event_time;
+pub(crate) mod for_sql;
 mod grouped;
 pub mod keyed;
 mod process;

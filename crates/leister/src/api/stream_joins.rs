@@ -14,14 +14,16 @@ use std::time::Duration;
 /// How much later than a left record its right partners may be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Interval {
-    lower_ms: i64,
-    upper_ms: i64,
+    pub(super) lower_ms: i64,
+    pub(super) upper_ms: i64,
+    /// Whether later steps wait for the earlier record of a pair.
+    pub(super) holds_back: bool,
 }
 
 impl Interval {
     /// From the left record's time to `delay` after it, both included.
     pub fn within(delay: Duration) -> Self {
-        Self { lower_ms: 0, upper_ms: duration_ms(delay) }
+        Self { lower_ms: 0, upper_ms: duration_ms(delay), holds_back: false }
     }
 
     /// Any bounds on the right time less the left, such as `-1000..=5000`.
@@ -31,7 +33,11 @@ impl Interval {
             Bound::Excluded(ms) => ms.saturating_add(inward),
             Bound::Unbounded => -inward * i64::MAX,
         };
-        Self { lower_ms: limit(bounds.start_bound(), 1), upper_ms: limit(bounds.end_bound(), -1) }
+        Self {
+            lower_ms: limit(bounds.start_bound(), 1),
+            upper_ms: limit(bounds.end_bound(), -1),
+            holds_back: false,
+        }
     }
 }
 
@@ -96,7 +102,7 @@ impl<K: Key, A: Data> GroupedStream<K, A> {
         &self,
         name: &str,
         right: &GroupedStream<K, B>,
-        Interval { lower_ms, upper_ms }: Interval,
+        Interval { lower_ms, upper_ms, holds_back }: Interval,
         outer: [bool; 2],
         pair: fn(Option<&A>, Option<&B>) -> Option<R>,
     ) -> Joined<K, R, A, B> {
@@ -109,6 +115,9 @@ impl<K: Key, A: Data> GroupedStream<K, A> {
             );
         }
         step.need_event_time();
+        if holds_back {
+            step.time.lag_ms = upper_ms.max(lower_ms.saturating_neg()).saturating_add(1);
+        }
         let kind = [["an inner", "a right"], ["a left", "a full"]][usize::from(outer[0])]
             [usize::from(outer[1])];
         (step.meaning, step.exact_timers) =

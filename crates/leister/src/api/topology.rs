@@ -4,7 +4,7 @@ use super::Stream;
 use crate::error::Result;
 use crate::io::spout::Spout;
 use crate::plan::{Graph, Guarantee, Kind};
-use crate::runtime::dataflow::Named;
+use crate::runtime::dataflow::{Dataflow, Named};
 use crate::runtime::{Job, Options, Summary};
 use std::cell::RefCell;
 use std::fmt;
@@ -49,9 +49,13 @@ impl Topology {
         self.graph.borrow().describe_guarantee()
     }
 
+    pub(crate) fn lower(&self) -> Result<Dataflow> {
+        self.graph.borrow().lower()
+    }
+
     /// Opens the state, and starts the job on threads of its own.
     pub fn start(&self, options: Options) -> Result<Job> {
-        Job::start(self.graph.borrow().lower()?, options)
+        Job::start(self.lower()?, options)
     }
 
     /// Runs the job to the end of its input.

@@ -25,8 +25,9 @@ use std::time::Duration;
 const MAX_OVERLAP: i64 = 10_000;
 
 #[derive(Clone, Debug)]
-enum Kind {
+pub(super) enum Kind {
     Even { size: i64, slide: i64 },
+    Cumulating { size: i64, step: i64 },
     Days(String),
     Sessions { gap_ms: i64 },
 }
@@ -35,16 +36,17 @@ enum Kind {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Windows {
-    kind: Kind,
-    offset_ms: i64,
-    lateness_ms: i64,
-    purge: bool,
-    by_clock: bool,
+    pub(super) kind: Kind,
+    pub(super) offset_ms: i64,
+    pub(super) lateness_ms: i64,
+    pub(super) purge: bool,
+    pub(super) by_clock: bool,
+    pub(super) wall_clock: Option<jiff::tz::TimeZone>,
 }
 
 impl Windows {
     fn of(kind: Kind) -> Self {
-        Self { kind, offset_ms: 0, lateness_ms: 0, purge: false, by_clock: false }
+        Self { kind, offset_ms: 0, lateness_ms: 0, purge: false, by_clock: false, wall_clock: None }
     }
 
     /// Windows of one size, end to end, counted from the epoch.
@@ -55,6 +57,11 @@ impl Windows {
     /// Windows of one size, of which one starts every `slide`.
     pub fn sliding(size: Duration, slide: Duration) -> Self {
         Self::of(Kind::Even { size: duration_ms(size), slide: duration_ms(slide) })
+    }
+
+    /// Windows that start together every `size` and end a `step` apart: the day so far, each hour.
+    pub fn cumulating(size: Duration, step: Duration) -> Self {
+        Self::of(Kind::Cumulating { size: duration_ms(size), step: duration_ms(step) })
     }
 
     /// Calendar days in a time zone such as `Europe/Paris`, 23 or 25 hours long where the clocks
@@ -68,7 +75,7 @@ impl Windows {
         Self::of(Kind::Sessions { gap_ms: duration_ms(gap) })
     }
 
-    /// Shifts tumbling or sliding windows, by less than their slide in either direction.
+    /// Shifts windows by less than the time between their starts, in either direction.
     pub fn offset_ms(self, offset_ms: i64) -> Self {
         Self { offset_ms, ..self }
     }
@@ -99,14 +106,24 @@ impl Windows {
             }
             Kind::Even { size: 0, .. }
             | Kind::Even { slide: 0, .. }
+            | Kind::Cumulating { size: 0, .. }
+            | Kind::Cumulating { step: 0, .. }
             | Kind::Sessions { gap_ms: 0 } => {
                 refuse("a window's size, slide or gap must be at least 1 ms")
             }
             Kind::Even { size, slide } if offset.unsigned_abs() < slide as u64 => {
                 Ok(Some(Grid::Even(Even { size, slide, offset })))
             }
-            Kind::Even { .. } => refuse("the offset must be less than the window's size or slide"),
-            _ if offset != 0 => refuse("only tumbling and sliding windows take an offset"),
+            Kind::Cumulating { size, step } if size % step != 0 => {
+                refuse("the size must be a multiple of the step")
+            }
+            Kind::Cumulating { size, step } if offset.unsigned_abs() < size as u64 => {
+                Ok(Some(Grid::Cumulating(Even { size, slide: step, offset })))
+            }
+            Kind::Even { .. } | Kind::Cumulating { .. } => {
+                refuse("the offset must be less than the window's size or slide")
+            }
+            _ if offset != 0 => refuse("sessions and calendar days take no offset"),
             Kind::Sessions { .. } => Ok(None),
             Kind::Days(ref zone) => match jiff::tz::TimeZone::get(zone) {
                 Ok(zone) => Ok(Some(Grid::Days(zone))),
@@ -132,6 +149,9 @@ impl Windows {
         match &self.kind {
             Kind::Even { size, slide } => {
                 format!("windows of {size} ms every {slide} ms{offset}{time}")
+            }
+            Kind::Cumulating { size, step } => {
+                format!("windows of up to {size} ms, in steps of {step} ms{offset}{time}")
             }
             Kind::Days(zone) => format!("days in {zone}{time}"),
             Kind::Sessions { gap_ms } => format!("sessions with a gap of {gap_ms} ms{time}"),
@@ -184,7 +204,11 @@ impl<K: Key, T: Data> GroupedStream<K, T> {
             self.stream.graph.borrow_mut().refuse(format!("{label}: {mistake}"));
             None
         });
-        match grid {
+        let on_wall_clock = |grid| match windows.wall_clock.clone() {
+            Some(zone) => Grid::WallClock(Box::new(grid), zone),
+            None => grid,
+        };
+        match grid.map(on_wall_clock) {
             Some(grid) => grouped.on_grid(name, &windows, grid, Arc::new(fold)),
             None if A::Fold::MERGES => grouped.in_sessions(name, &windows, fold),
             None => grouped.in_sessions(name, &windows, Deferred(fold)),
@@ -230,14 +254,14 @@ impl<K: Key, T: Data> GroupedStream<K, T> {
                 step.on_record(move |piece, context| second.on_record(piece, context))
             }
             grid => {
-                if matches!(grid, Grid::Even(even) if even.size / even.slide > MAX_OVERLAP) {
+                if grid.overlap() > MAX_OVERLAP {
                     step.refuse(format!("a record would update over {MAX_OVERLAP} windows; use a longer slide, or a combiner without purging"));
                 }
                 let (values, for_hint) = (step.value_state(name), grid.clone());
                 step.design.hints = vec![(
                     values.0.index,
                     Box::new(move |_, time, row| {
-                        key::extend_row(&for_hint.last(time.max(i64::MIN / 2))?.start, row)
+                        key::extend_row(&for_hint.id(for_hint.last(time.max(i64::MIN / 2))?), row)
                     }),
                 )];
                 let (first, second) = shared(Fixed { firing, grid, values });

@@ -1,15 +1,35 @@
 //! What Leister's own crates need beyond the public API. Their versions are locked together, and
 //! nothing here is promised to anyone else.
 
+use crate::api::Topology;
 use crate::changelog::Recovered;
+use crate::changelog::ledger::Catalog;
 use crate::disk::Disk;
 use crate::error::{Error, Result};
-use crate::runtime::socket;
+use crate::io::files::{Input, Output};
+use crate::runtime::{self, Job, Options, socket};
 use crate::state::{self, Inspection};
 use std::io::Write;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+pub use crate::api::for_sql::{holding_back, map_chunks, on_wall_clock, part_of_step, timeless};
+pub use crate::io::files::csv_layout::CsvColumns;
+pub use crate::io::files::decoder::{Decoder, Layout, Piece, Sample};
+pub use crate::io::files::format::sealed::Named as NamedFormat;
+pub use crate::io::files::framing::json_extent;
+pub use crate::io::files::json_input::{detect_json, explain_json};
+pub use crate::io::files::listing::show;
+pub use crate::io::files::spelling::{
+    CellKind, Habits, NotANumber, boolean, is_missing, plain_number,
+};
+pub use crate::io::files::stdin::stdin_as;
+pub use crate::io::files::text_line::shorten;
+pub use crate::io::files::unpack::read_text;
+pub use crate::operators::chunks::Mapped;
+pub use crate::operators::output::Row as ExportRow;
+pub use crate::operators::windows::assign::last_time_showing;
+pub use crate::runtime::preview::Fate;
 pub use crate::state::Question;
 
 /// How long to wait for a job that is starting, or for another tool.
@@ -34,4 +54,62 @@ pub fn inspect(root: &Path, question: &Question, out: &mut dyn Write) -> Result<
         std::thread::sleep(Duration::from_millis(20));
     }
     Ok(())
+}
+
+/// Reads files in any format.
+pub fn input<F: Decoder>(path: &Path, format: F) -> Input<F> {
+    Input::new(path, format)
+}
+
+/// Writes files in any format.
+pub fn output<F: NamedFormat>(folder: &Path, format: F) -> Output<F> {
+    Output::new(folder, format)
+}
+
+/// The same error, which stops the job even if it keeps dead letters.
+pub fn firm(error: Error) -> Error {
+    error.firm()
+}
+
+/// Adds the run options to a command.
+pub fn with_run_options(command: clap::Command) -> clap::Command {
+    super::flags::add_to(command)
+}
+
+/// Runs a job as [`App`](super::App) does, with the run options in `matches`. `finish` sees the job
+/// once it has ended well.
+pub fn run(
+    name: &str,
+    matches: &clap::ArgMatches,
+    defaults: Options,
+    build: impl FnOnce(&Topology) -> Result<()>,
+    finish: impl FnOnce(&Job) -> Result<()>,
+) -> std::process::ExitCode {
+    super::main(name, matches, defaults, build, finish)
+}
+
+/// Stops the job that [`run`] runs, as Ctrl-C would.
+pub fn interrupt() {
+    if let Err(error) = signal_hook::low_level::raise(signal_hook::consts::SIGINT) {
+        tracing::warn!("cannot stop the job: {error}");
+    }
+}
+
+/// The guarantee with its reasons.
+pub fn describe_guarantee(topology: &Topology) -> String {
+    topology.describe_guarantee()
+}
+
+/// The kind, name and fate of all that the job or the state in `root` has. It writes nothing.
+pub fn preview(
+    topology: &Topology,
+    root: Option<&Path>,
+) -> Result<Vec<(&'static str, String, Fate)>> {
+    let (parts, mut answer) = (topology.lower()?.parts, Vec::new());
+    let catalog: Option<Catalog> = match root {
+        Some(root) => inspect(root, &Question::Catalog, &mut answer)
+            .and_then(|()| serde_json::from_slice(&answer).map_err(Error::failed))?,
+        None => None,
+    };
+    Ok(runtime::preview::preview(&parts, &catalog.unwrap_or_default()))
 }

@@ -9,7 +9,7 @@ pub use http::Server;
 
 use crate::api::Topology;
 use crate::error::{Error, ErrorKind, Result};
-use crate::runtime::Options;
+use crate::runtime::{Job, Options};
 use clap::{Arg, ArgMatches, Command};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use std::ffi::OsString;
@@ -97,18 +97,27 @@ impl App {
     /// when the job is done or was stopped, 1 if it failed, and 2 if the command or job is wrong.
     pub fn main(self, build: impl FnOnce(&Topology, &Args) -> Result<()>) -> ExitCode {
         let matches = flags::add_to(self.command).get_matches();
-        let options = flags::read(&matches, self.defaults);
-        let reporter = report::Reporter::new(&self.name);
-        let (topology, http) =
-            (Topology::new(&self.name), matches.get_one::<String>("http").cloned());
-        match build(&topology, &Args(matches))
-            .and_then(|()| run(&topology, options, http, &reporter))
-        {
-            Ok(()) => ExitCode::SUCCESS,
-            Err(error) => {
-                reporter.failed(&error);
-                ExitCode::from(if error.kind() == ErrorKind::Usage { 2 } else { 1 })
-            }
+        let args = Args(matches.clone());
+        main(&self.name, &matches, self.defaults, |topology| build(topology, &args), |_| Ok(()))
+    }
+}
+
+/// As [`App::main`], with the command line read. `finish` sees the job once it has ended well.
+fn main(
+    name: &str,
+    matches: &ArgMatches,
+    defaults: Options,
+    build: impl FnOnce(&Topology) -> Result<()>,
+    finish: impl FnOnce(&Job) -> Result<()>,
+) -> ExitCode {
+    let (options, http) =
+        (flags::read(matches, defaults), matches.get_one::<String>("http").cloned());
+    let (topology, reporter) = (Topology::new(name), report::Reporter::new(name));
+    match build(&topology).and_then(|()| run(&topology, options, http, &reporter, finish)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            reporter.failed(&error);
+            ExitCode::from(if error.kind() == ErrorKind::Usage { 2 } else { 1 })
         }
     }
 }
@@ -118,6 +127,7 @@ fn run(
     options: Options,
     http: Option<String>,
     reporter: &report::Reporter,
+    finish: impl FnOnce(&Job) -> Result<()>,
 ) -> Result<()> {
     // The first signal asks for a last commit. A second one ends the process, which is safe too.
     let signalled = Arc::new(AtomicBool::new(false));
@@ -143,6 +153,7 @@ fn run(
         handle.close();
         summary
     })?;
+    finish(&job)?;
     reporter.finished(&summary, &job.shared.options);
     Ok(())
 }

@@ -188,3 +188,13 @@ impl Writer {
         self.file.sync().map_err(|e| Error::io("sync", &self.path, &e))
     }
 }
+
+impl Write for Writer {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.append(bytes).map(|()| bytes.len()).map_err(io::Error::other)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

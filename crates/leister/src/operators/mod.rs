@@ -1,6 +1,7 @@
 //! The operators behind the API's steps.
 
 pub(crate) mod aggregator;
+pub(crate) mod chunks;
 pub(crate) mod combine;
 pub(crate) mod event_time;
 pub(crate) mod groups;

@@ -62,8 +62,10 @@ impl<T: Record, S: Sink<T>> Operator for Stage<T, S> {
 /// One row of an export: `key,value` in CSV, and `{"key":…,"value":…}` in JSON.
 #[derive(Serialize)]
 pub struct Row<K, V> {
-    key: K,
-    value: V,
+    /// The state's key.
+    pub key: K,
+    /// Its value.
+    pub value: V,
 }
 
 pub(crate) struct Export<K, V, F> {

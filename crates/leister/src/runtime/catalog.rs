@@ -9,7 +9,7 @@ use crate::io::sink::SinkContext;
 use std::collections::BTreeMap;
 use std::mem::discriminant;
 
-fn kind(item: &Item) -> &'static str {
+pub(super) fn kind(item: &Item) -> &'static str {
     match item {
         Item::Spout { .. } => "spout",
         Item::Sink { .. } => "sink",
@@ -26,6 +26,27 @@ fn location(item: &Item) -> Option<&str> {
         }
         Item::State { .. } | Item::OutsideState { .. } => None,
     }
+}
+
+pub(super) fn is_same(before: &Item, now: &Item) -> bool {
+    discriminant(before) == discriminant(now) && location(before) == location(now)
+}
+
+/// All that the job names, as if it were new.
+pub(super) fn items(parts: &Parts, first_txid: u64) -> impl Iterator<Item = (&String, Item)> {
+    let spouts =
+        parts.spouts.iter().map(|it| (&it.name, Item::Spout { location: it.part.location() }));
+    let sinks =
+        parts.sinks.iter().map(|it| (&it.name, Item::Sink { location: it.part.location() }));
+    let exports =
+        parts.exports.iter().map(|it| (&it.name, Item::Export { location: it.part.location() }));
+    let states = parts
+        .states
+        .iter()
+        .map(|it| (&it.name, Item::State { id: 0, shape: it.part.shape.clone() }));
+    let outside =
+        parts.outside_states.iter().map(move |it| (&it.name, Item::OutsideState { first_txid }));
+    spouts.chain(sinks).chain(exports).chain(states).chain(outside)
 }
 
 /// The catalog for the job as it is now, unless running it could mislead or lose something.
@@ -55,21 +76,7 @@ pub(super) fn reconcile(parts: &Parts, ledger: &Ledger, options: &Options) -> Re
     });
     catalog.checked_by = upgrade::program_id(parts);
 
-    let spouts =
-        parts.spouts.iter().map(|it| (&it.name, Item::Spout { location: it.part.location() }));
-    let sinks =
-        parts.sinks.iter().map(|it| (&it.name, Item::Sink { location: it.part.location() }));
-    let exports =
-        parts.exports.iter().map(|it| (&it.name, Item::Export { location: it.part.location() }));
-    let states = parts
-        .states
-        .iter()
-        .map(|it| (&it.name, Item::State { id: 0, shape: it.part.shape.clone() }));
-    let outside = parts
-        .outside_states
-        .iter()
-        .map(|it| (&it.name, Item::OutsideState { first_txid: ledger.txid + 1 }));
-    for (name, mut item) in spouts.chain(sinks).chain(exports).chain(states).chain(outside) {
+    for (name, mut item) in items(parts, ledger.txid + 1) {
         if options.dropped.contains(name) {
             return Err(Error::usage(format!(
                 "--drop-state {name}: the job still uses that {}; to start it afresh, give it \
@@ -81,12 +88,7 @@ pub(super) fn reconcile(parts: &Parts, ledger: &Ledger, options: &Options) -> Re
             Some(Item::State { id, .. }) if let Item::State { id: own, .. } = &mut item => {
                 *own = id
             }
-            Some(before)
-                if discriminant(&before) == discriminant(&item)
-                    && location(&before) == location(&item) =>
-            {
-                item = before;
-            }
+            Some(before) if is_same(&before, &item) => item = before,
             Some(before) if is_used => return Err(changed(name, &before, &item)),
             _ => {
                 if let Item::State { id, .. } = &mut item {
@@ -115,7 +117,7 @@ pub(super) fn reconcile(parts: &Parts, ledger: &Ledger, options: &Options) -> Re
     }
 }
 
-fn changed(name: &str, before: &Item, now: &Item) -> Error {
+pub(super) fn changed(name: &str, before: &Item, now: &Item) -> Error {
     let describe = |item| match location(item) {
         Some(location) if discriminant(before) == discriminant(now) => location.to_owned(),
         _ => format!("a {}", kind(item)),

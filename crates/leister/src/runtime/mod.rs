@@ -21,6 +21,7 @@ mod options;
 mod outside;
 pub(crate) mod parcel;
 mod planner;
+pub(crate) mod preview;
 pub(crate) mod query;
 pub(crate) mod sinks;
 pub(crate) mod socket;

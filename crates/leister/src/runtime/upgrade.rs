@@ -40,6 +40,13 @@ fn cannot_keep(name: &str, why: impl Display) -> Error {
     ))
 }
 
+pub(super) fn expect_same_meaning(name: &str, old: &Shape, new: &Shape) -> Result<()> {
+    if (old.kind, &old.meaning) == (new.kind, &new.meaning) {
+        return Ok(());
+    }
+    Err(cannot_keep(name, format!("it was {}, and is now {}", old.describe(), new.describe())))
+}
+
 /// What must be done to the states that `before` and `now` both have.
 pub(super) fn migrations(parts: &Parts, before: &Catalog, now: &Catalog) -> Result<Vec<Migration>> {
     let mut migrations = Vec::new();
@@ -48,10 +55,7 @@ pub(super) fn migrations(parts: &Parts, before: &Catalog, now: &Catalog) -> Resu
         let Some((_, old)) = before.state(name).ok().filter(|(old, _)| *old == id) else {
             continue;
         };
-        if (old.kind, &old.meaning) != (shape.kind, &shape.meaning) {
-            let why = format!("it was {}, and is now {}", old.describe(), shape.describe());
-            return Err(cannot_keep(name, why));
-        }
+        expect_same_meaning(name, old, shape)?;
         let convert = state.part.migrations.get(&old.version).cloned();
         let convert = convert.filter(|_| old.version != shape.version);
         if old.version != shape.version && convert.is_none() {

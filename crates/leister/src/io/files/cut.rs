@@ -1,13 +1,15 @@
 //! Cutting a file's unread bytes into splits of whole records.
 
-use super::csv_input::record_end;
+use super::decoder::Layout;
+use super::framing::Framing;
 use super::listing::{FileId, Seen, show};
-use super::position::{Bytes, FilePosition, SAMPLE_BYTES, changed, path_bytes};
+use super::position::{Bytes, FilePosition, SAMPLE_BYTES, changed, is_plain, path_bytes};
 use super::text_line::TOO_LONG;
 use crate::error::{Error, Result};
 use memchr::{memchr, memrchr};
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
+use std::sync::Arc;
 use xxhash_rust::xxh3::xxh3_64;
 
 /// A split this large stays in the processor's cache while it is parsed.
@@ -22,6 +24,14 @@ pub struct FileSplit {
     pub(super) end: u64,
     /// Of its last bytes, so that a reader can tell whether the file still holds them.
     pub(super) tail_hash: u64,
+    #[serde(default, skip_serializing_if = "is_plain")]
+    pub(super) layout: Arc<Layout>,
+    /// If the offsets count unpacked bytes: the line that it starts in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) unpacked_line: Option<u64>,
+    /// Those bytes, unless the split has been read back from the changelog.
+    #[serde(skip)]
+    pub(super) held: Option<Arc<Vec<u8>>>,
 }
 
 pub(super) fn tail_hash(split: &[u8]) -> u64 {
@@ -34,8 +44,20 @@ pub(super) struct Limits {
     pub lines: Option<u64>,
     /// Whether a last line with no newline counts.
     pub take_open_line: bool,
-    /// For CSV, where a newline between quotes does not end a record: the delimiter.
-    pub delimiter: Option<u8>,
+}
+
+impl Limits {
+    /// Small batches are cut finer, so that every worker still gets some.
+    pub fn split_bytes(&self) -> u64 {
+        (self.bytes / 8).clamp(1 << 10, SPLIT_BYTES).min(self.bytes)
+    }
+
+    /// How much of `block` the limit on records allows, which is then used up.
+    pub fn take_records(&mut self, block: &[u8], framing: Framing) -> usize {
+        let Some(left) = &mut self.lines else { return block.len() };
+        let ends = framing.record_ends(block).take(*left as usize);
+        ends.inspect(|_| *left -= 1).last().unwrap_or(block.len())
+    }
 }
 
 /// Adds the next splits of `file` and moves `position` past them. Says whether a limit stopped it.
@@ -46,12 +68,12 @@ pub(super) fn cut(
     add: &mut impl FnMut(FileSplit),
 ) -> Result<bool> {
     let bytes = Bytes::open(&file.path)?;
-    let mut start = position.offset;
+    let (layout, framing) = (position.layout.clone(), position.layout.framing);
+    let mut start = position.offset.max(layout.start);
     if position.open_line {
         start += pass_line_ending(position, file, &bytes)?;
     }
-    // Small batches are cut finer, so that every worker still gets some.
-    let split_bytes = (limits.bytes / 8).clamp(1 << 10, SPLIT_BYTES).min(limits.bytes);
+    let split_bytes = limits.split_bytes();
     let goal = start.saturating_add(limits.bytes);
     let mut limited = false;
     while start < file.len {
@@ -59,26 +81,33 @@ pub(super) fn cut(
             limited = true;
             break;
         }
-        let mut end = match limits.delimiter {
-            Some(delimiter) => {
-                end_of_csv_split(&bytes, start..file.len, split_bytes, delimiter, limits)?
+        let mut end = match framing {
+            Framing::Lines => {
+                end_of_split(&bytes, start, split_bytes, file.len, limits.take_open_line)?
             }
-            None => end_of_split(&bytes, start, split_bytes, file.len, limits.take_open_line)?,
+            _ => scan_split(&bytes, start..file.len, split_bytes, framing, limits.take_open_line)?,
         };
-        if let Some(lines) = &mut limits.lines {
-            let block = bytes.read(start, end)?;
-            for record_end in record_ends(&block, limits.delimiter).take(*lines as usize) {
-                (*lines, end) = (*lines - 1, start + record_end as u64);
-            }
+        if limits.lines.is_some() {
+            end = start + limits.take_records(&bytes.read(start, end)?, framing) as u64;
         }
         if end == start {
             break;
         }
         let tail_hash = tail_hash(&bytes.read(end.saturating_sub(SAMPLE_BYTES).max(start), end)?);
-        add(FileSplit { path: file.path.clone(), id: file.id, start, end, tail_hash });
+        let (path, layout) = (file.path.clone(), layout.clone());
+        add(FileSplit {
+            path,
+            id: file.id,
+            start,
+            end,
+            tail_hash,
+            layout,
+            unpacked_line: None,
+            held: None,
+        });
         start = end;
     }
-    if start > position.offset {
+    if start > position.offset.max(layout.start) {
         let before = position.clone();
         position.move_to(start, file, &bytes)?;
         // Checked last: the name may have passed to another file since it was listed.
@@ -136,35 +165,24 @@ fn end_of_split(
     })
 }
 
-fn record_ends(block: &[u8], delimiter: Option<u8>) -> impl Iterator<Item = usize> {
-    let after = move |&start: &usize| match delimiter {
-        Some(delimiter) => Some(start + record_end(&block[start..], 0, delimiter).ok()?),
-        None => Some(start + memchr(b'\n', &block[start..])? + 1),
-    };
-    std::iter::successors(Some(0), after).skip(1)
-}
-
-/// As `end_of_split`. Only reading from the start tells which newlines are between quotes.
-fn end_of_csv_split(
+/// As `end_of_split`, where only reading from the start tells which newlines end a record.
+fn scan_split(
     bytes: &Bytes,
     unread: std::ops::Range<u64>,
     size: u64,
-    delimiter: u8,
-    limits: Limits,
+    framing: Framing,
+    take_open_line: bool,
 ) -> Result<u64> {
     let (start, mut extra) = (unread.start, 512);
     loop {
         let end = unread.end.min(start + size + extra);
         let block = bytes.read(start, end)?;
-        if let Ok(record_end) = record_end(&block, block.len().min(size as usize), delimiter) {
+        if let Some(record_end) = framing.record_end(&block, block.len().min(size as usize)) {
             return Ok(start + record_end as u64);
         }
         if end == unread.end || extra >= TOO_LONG {
-            return Ok(match record_ends(&block, Some(delimiter)).last() {
-                Some(record_end) => start + record_end as u64,
-                None if limits.take_open_line || end - start >= TOO_LONG => end,
-                None => start,
-            });
+            return Ok(start
+                + framing.last_end(&block, take_open_line || framing.is_filler(&block)) as u64);
         }
         extra = TOO_LONG.min(extra * 8);
     }

@@ -11,9 +11,29 @@ pub trait Format<T>: sealed::Named {
     fn encode(&self, records: &[T], out: &mut Vec<u8>) -> Result<()>;
 }
 
-pub(super) mod sealed {
+pub(crate) mod sealed {
+    use crate::error::Result;
+    use std::io::{Read, Write};
+
+    /// What a format is, whatever its records. It is no part of the public API.
     pub trait Named: Send + Sync + 'static {
-        const EXTENSION: &str;
+        /// What its files' names end in.
+        fn extension(&self) -> &'static str;
+
+        /// What each file starts with.
+        fn header(&self) -> &[u8] {
+            &[]
+        }
+
+        /// Whether what `encode` appends must go through `pack` to become a file.
+        fn packs(&self) -> bool {
+            false
+        }
+
+        /// Makes the finished file.
+        fn pack(&self, encoded: &mut dyn Read, file: &mut (dyn Write + Send)) -> Result<()> {
+            Ok(std::io::copy(encoded, file).map(drop)?)
+        }
     }
 }
 
@@ -30,15 +50,21 @@ pub struct JsonLines(pub(crate) ());
 pub struct PlainText(pub(super) ());
 
 impl sealed::Named for Csv {
-    const EXTENSION: &str = "csv";
+    fn extension(&self) -> &'static str {
+        "csv"
+    }
 }
 
 impl sealed::Named for JsonLines {
-    const EXTENSION: &str = "jsonl";
+    fn extension(&self) -> &'static str {
+        "jsonl"
+    }
 }
 
 impl sealed::Named for PlainText {
-    const EXTENSION: &str = "txt";
+    fn extension(&self) -> &'static str {
+        "txt"
+    }
 }
 
 impl<T: Serialize> Format<T> for Csv {

@@ -1,11 +1,11 @@
 //! The spout for files, in any format.
 
 use super::cut::{FileSplit, Limits, SPLIT_BYTES, cut, has_open_line_grown, tail_hash};
+use super::decoder::{self, Decoder, Piece};
 use super::listing::{self, FileId, Seen, show, siblings};
+use super::packed::{self, Unpacker};
 use super::position::{Bytes, FilePosition, changed};
 use super::rotation::{Match, is_rotated_name, match_files};
-use super::text_line::{self, BOM};
-use crate::codec::Record;
 use crate::error::Result;
 use crate::io::spout::{Origin, Plan, Replay, Spout, SpoutContext};
 use crate::io::{BatchInfo, Emitter};
@@ -13,7 +13,7 @@ use crate::sync::lock;
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 /// How many files that have gone are remembered, in case they come back.
@@ -27,29 +27,6 @@ const PROBE_BYTES: u64 = 4 << 10;
 const PATIENCE: Duration = Duration::from_secs(10);
 const MAX_KNOWN_LINES: usize = 4096;
 
-/// A split's bytes, without a byte order mark.
-pub struct Piece<'a> {
-    pub(super) bytes: &'a [u8],
-    pub(super) path: &'a Path,
-    pub(super) start: u64,
-}
-
-/// A format that files can be read in. It cannot be named outside the library.
-pub trait Decoder: Send + Sync + 'static {
-    type Record: Record;
-
-    /// For CSV.
-    fn delimiter(&self) -> Option<u8> {
-        None
-    }
-
-    /// Emits, rejects or marks each record.
-    fn decode(&self, piece: &Piece, out: &mut Emitter<Self::Record>) -> Result<()>;
-
-    /// Where each of those records lies.
-    fn spans(&self, piece: &Piece) -> Vec<Range<usize>>;
-}
-
 /// A file, a folder or a glob that a job reads. Each file is a partition.
 #[derive(Debug)]
 pub struct Input<F> {
@@ -60,20 +37,31 @@ pub struct Input<F> {
     unfinished: Mutex<BTreeMap<(FileId, u64), Option<Instant>>>,
     /// The line at which some splits start, so that lines are not counted twice.
     known_lines: Mutex<BTreeMap<(FileId, u64), (u64, KnownBy)>>,
+    unpacker: Unpacker,
 }
 
 /// A split's end and hash, which tell whether its file is still the same.
 type KnownBy = (u64, u64);
-type FilePlan<'a> = Plan<'a, FilePosition, FileSplit>;
+pub(super) type FilePlan<'a> = Plan<'a, FilePosition, FileSplit>;
 
 impl<F> Input<F> {
-    pub(super) fn new(path: &Path, format: F) -> Self {
-        let (last_input, unfinished, known_lines) = Default::default();
-        Self { input: listing::Input::new(path), format, last_input, unfinished, known_lines }
+    pub(crate) fn new(path: &Path, format: F) -> Self {
+        let (last_input, unfinished, known_lines, unpacker) = Default::default();
+        Self {
+            input: listing::Input::new(path),
+            format,
+            last_input,
+            unfinished,
+            known_lines,
+            unpacker,
+        }
     }
 
     /// Lines are counted only when one must be named, so that reading need not keep count.
     fn first_line(&self, split: &FileSplit, path: &Path) -> Result<u64> {
+        if let Some(line) = split.unpacked_line {
+            return Ok(line);
+        }
         let (file, known) = (Bytes::open(path)?, &mut *lock(&self.known_lines));
         let earlier = known.range((split.id, 0)..=(split.id, split.start)).next_back();
         let earlier = earlier.filter(|&(&(_, start), &(_, (end, hash)))| {
@@ -156,38 +144,39 @@ impl<F: Decoder> Spout for Input<F> {
         Vec::from_iter(gone.map(|(name, _)| name.to_owned()))
             .iter()
             .for_each(|it| plan.end_partition(it));
-        let unfinished = take_records(plan, matches.files, self.format.delimiter())?;
+        let unfinished = self.take_records(plan, matches.files)?;
         self.name_unfinished(&unfinished, context.follow);
         plan.poll_after(self.poll_delay(started.elapsed(), !plan.splits.is_empty()));
         Ok(())
     }
 
     fn read(&self, split: &FileSplit, out: &mut Emitter<F::Record>, _: &BatchInfo) -> Result<()> {
-        let (bytes, path) = load(split)?;
-        if split.start == 0 {
-            text_line::check_start(&bytes).map_err(|e| e.at(format_args!("{}:1", show(&path))))?;
-        }
-        self.format.decode(&piece(split, &bytes, &path), out)
+        let (bytes, path) = self.load(split)?;
+        let (layout, is_first) = (&*split.layout, split.start == split.layout.start);
+        self.format.decode(&Piece { bytes: &bytes, path: &path, layout, is_first }, out)
     }
 
     fn trace(&self, split: &FileSplit, numbers: &[usize]) -> Vec<Origin> {
-        let Ok((bytes, path)) = load(split) else { return Vec::new() };
-        let Ok(mut line) = self.first_line(split, &path) else { return Vec::new() };
-        let piece = piece(split, &bytes, &path);
-        let (spans, mut counted) = (self.format.spans(&piece), 0);
-        let origin = |span: &Range<usize>| {
-            line += memchr::memchr_iter(b'\n', &piece.bytes[counted..span.start]).count() as u64;
-            counted = span.start;
-            Origin::at(format_args!("{}:{line}", show(&path)))
-                .with_record(&piece.bytes[span.clone()])
-        };
-        numbers.iter().map_while(|&number| spans.get(number)).map(origin).collect()
+        let Ok((bytes, path)) = self.load(split) else { return Vec::new() };
+        let Ok(line) = self.first_line(split, &path) else { return Vec::new() };
+        trace(&bytes, split.layout.framing, (&path, line), numbers)
     }
 }
 
-fn piece<'a>(split: &FileSplit, bytes: &'a [u8], path: &'a Path) -> Piece<'a> {
-    let bytes = bytes.strip_prefix(BOM.as_bytes()).filter(|_| split.start == 0).unwrap_or(bytes);
-    Piece { bytes, path, start: split.start }
+/// The origins of some records of `bytes`, which start in a line of a file.
+pub(super) fn trace(
+    bytes: &[u8],
+    framing: super::framing::Framing,
+    (path, mut line): (&Path, u64),
+    numbers: &[usize],
+) -> Vec<Origin> {
+    let (spans, mut counted) = (framing.spans(bytes), 0);
+    let origin = |span: &Range<usize>| {
+        line += memchr::memchr_iter(b'\n', &bytes[counted..span.start]).count() as u64;
+        counted = span.start;
+        Origin::at(format_args!("{}:{line}", show(path))).with_record(&bytes[span.clone()])
+    };
+    numbers.iter().map_while(|&number| spans.get(number)).map(origin).collect()
 }
 
 fn forget_oldest_gone(plan: &mut FilePlan) {
@@ -197,72 +186,117 @@ fn forget_oldest_gone(plan: &mut FilePlan) {
     gone.iter().rev().skip(MAX_GONE_FILES).for_each(|(_, name)| plan.remove_position(name));
 }
 
-/// Shares the batch's allowance among the files that have unread bytes. Those that are ahead in
-/// event time get what the others leave by ending, earliest first. Returns the files that end in an
-/// unfinished record, with its offset.
-fn take_records(
-    plan: &mut FilePlan,
-    mut files: Vec<Match>,
-    delimiter: Option<u8>,
-) -> Result<Vec<(Seen, u64)>> {
-    let mut unfinished = Vec::new();
-    let (ahead, context) = (plan.ahead, plan.context());
-    let lead = |found: &Match| ahead?.get(found.partition.as_ref()?).copied();
-    files.sort_by_cached_key(lead);
-    let is_unread = |found: &&Match| found.file.len > found.position.offset;
-    let is_probing = ahead.is_some() && files.iter().filter(is_unread).count() > 1;
-    let mut sharing = files.iter().filter(is_unread).filter(|it| lead(it).is_none()).count() as u64;
-    let (mut left, mut all_ended) = (plan.max_bytes(), sharing > 0);
-    for found in files {
-        let is_ahead = lead(&found).is_some();
-        let Match { partition, mut position, file } = found;
-        let name = partition.clone().unwrap_or_else(|| new_name(plan, &file));
-        let (before, mut has_more) = (position.offset, false);
-        if file.len > before {
-            let bytes = match is_ahead {
-                true => {
-                    if all_ended {
-                        left
-                    } else {
-                        0
-                    }
-                }
-                false if is_probing && before == 0 => PROBE_BYTES.min(left),
-                false => (left / sharing).max(SPLIT_BYTES).min(left),
-            };
-            let take_open_line = context.is_final()
-                || (position.rotated && file.is_quiet_for(ROTATED_QUIET_SECONDS));
-            let limits =
-                Limits { bytes, lines: plan.allowance.batch_size, take_open_line, delimiter };
-            if position.rotated && has_open_line_grown(&position, &file)? {
-                plan.report_gap(format!(
-                    "{}: the line at byte {before} was finished long after the rotation, so it is \
-                     read as two",
-                    show(&file.path)
-                ));
-                position.open_line = false;
+impl<F: Decoder> Input<F> {
+    /// Shares the batch's allowance among the files that have unread bytes. Those that are ahead in
+    /// event time get what the others leave by ending, earliest first. Returns the files that end
+    /// in an unfinished record, with its offset.
+    fn take_records(&self, plan: &mut FilePlan, mut files: Vec<Match>) -> Result<Vec<(Seen, u64)>> {
+        let mut unfinished = Vec::new();
+        let (ahead, context) = (plan.ahead, plan.context());
+        let lead = |found: &Match| ahead?.get(found.partition.as_ref()?).copied();
+        files.sort_by_cached_key(lead);
+        let is_unread = |found: &&Match| found.position.is_short_of(found.file.len);
+        let is_probing = ahead.is_some() && files.iter().filter(is_unread).count() > 1;
+        let mut sharing =
+            files.iter().filter(is_unread).filter(|it| lead(it).is_none()).count() as u64;
+        let (mut left, mut all_ended) = (plan.max_bytes(), sharing > 0);
+        for found in files {
+            let is_ahead = lead(&found).is_some();
+            let Match { partition, mut position, file } = found;
+            let name = partition.clone().unwrap_or_else(|| new_name(plan, &file));
+            let mut has_more = false;
+            if position.is_short_of(file.len) {
+                let bytes = match is_ahead {
+                    true if all_ended => left,
+                    true => 0,
+                    false if is_probing && position.offset == 0 => PROBE_BYTES.min(left),
+                    false => (left / sharing).max(SPLIT_BYTES).min(left),
+                };
+                let take_open_line = context.is_final()
+                    || (position.rotated && file.is_quiet_for(ROTATED_QUIET_SECONDS));
+                let limits = Limits { bytes, lines: plan.allowance.batch_size, take_open_line };
+                let before = plan.splits.len();
+                has_more = bytes == 0 || self.take(plan, &name, &mut position, &file, limits)?;
+                all_ended &= !has_more;
+                sharing -= u64::from(!is_ahead);
+                left = left
+                    .saturating_sub(plan.splits[before..].iter().map(|it| it.end - it.start).sum());
             }
-            has_more =
-                bytes == 0 || cut(&mut position, &file, limits, &mut |it| plan.add(&name, it))?;
-            all_ended &= !has_more;
-            sharing -= u64::from(!is_ahead);
-            left = left.saturating_sub(position.offset - before);
+            let read = position.offset.max(position.layout.start);
+            if has_more {
+                plan.add_backlog(&name, (file.len - position.offset).max(1));
+            } else if context.is_final() {
+                plan.end_partition(&name);
+            } else if file.len > read {
+                unfinished.push((file, read));
+            }
+            if position.offset == 0 {
+                (position.layout, position.unpacked) = Default::default();
+            }
+            // Even an empty file gets a position, or its rotation could go unnoticed.
+            let is_kept =
+                partition.is_some() || position.offset > 0 || position.rotated || left > 0;
+            if is_kept && plan.position(&name) != Some(&position) {
+                plan.set_position(&name, position);
+            }
         }
-        if has_more {
-            plan.add_backlog(&name, file.len - position.offset);
-        } else if context.is_final() {
-            plan.end_partition(&name);
-        } else if file.len > position.offset {
-            unfinished.push((file, position.offset));
-        }
-        // Even an empty file gets a position, or its rotation could go unnoticed.
-        let is_kept = partition.is_some() || position.offset > 0 || position.rotated || left > 0;
-        if is_kept && plan.position(&name) != Some(&position) {
-            plan.set_position(&name, position);
-        }
+        plan.report.unused_bytes = left;
+        Ok(unfinished)
     }
-    plan.report.unused_bytes = left;
-    Ok(unfinished)
+
+    /// Adds one file's next splits. Says whether a limit stopped it.
+    fn take(
+        &self,
+        plan: &mut FilePlan,
+        name: &str,
+        position: &mut FilePosition,
+        file: &Seen,
+        limits: Limits,
+    ) -> Result<bool> {
+        let is_new = position.offset == 0;
+        if position.unpacked.is_some() || (is_new && packed::is_packed(&self.format, &file.path)) {
+            return self.unpacker.cut(&self.format, plan, name, position, file, limits);
+        }
+        if is_new {
+            let bytes = Bytes::open(&file.path)?;
+            let head =
+                |size| Ok((bytes.read(0, file.len.min(size as u64))?, limits.take_open_line));
+            match decoder::detect(&self.format, &file.path, head)? {
+                Some(layout) => position.layout = Arc::new(layout),
+                None => return Ok(false),
+            }
+        }
+        if position.rotated && has_open_line_grown(position, file)? {
+            plan.report_gap(format!(
+                "{}: the line at byte {} was finished long after the rotation, so it is read as two",
+                show(&file.path),
+                position.offset
+            ));
+            position.open_line = false;
+        }
+        cut(position, file, limits, &mut |split| plan.add(name, split))
+    }
+
+    /// A split's bytes and the file they were in, which may have been rotated since the plan.
+    fn load(&self, split: &FileSplit) -> Result<(Arc<Vec<u8>>, PathBuf)> {
+        if let Some(bytes) = &split.held {
+            return Ok((bytes.clone(), split.path.clone()));
+        }
+        let read = |path: &Path| {
+            let bytes = match split.unpacked_line {
+                Some(_) => self.unpacker.read_again(&self.format, path, split)?,
+                None => Bytes::open(path)?.read(split.start, split.end)?,
+            };
+            let is_same = tail_hash(&bytes) == split.tail_hash;
+            is_same.then(|| (Arc::new(bytes), path.into())).ok_or_else(|| changed(path))
+        };
+        read(&split.path).or_else(|error| {
+            let mut others = siblings(&split.path).into_iter();
+            let is_related =
+                |file: &Seen| file.id == split.id || is_rotated_name(&split.path, &file.path);
+            others.find_map(|file| is_related(&file).then(|| read(&file.path).ok())?).ok_or(error)
+        })
+    }
 }
 
 fn new_name(plan: &FilePlan, file: &Seen) -> String {
@@ -275,22 +309,4 @@ fn new_name(plan: &FilePlan, file: &Seen) -> String {
         .filter_map(|(name, _)| name.strip_prefix(&path)?.strip_prefix('#')?.parse::<u64>().ok())
         .collect();
     format!("{path}#{:06}", taken.into_iter().max().unwrap_or(1) + 1)
-}
-
-/// A split's bytes and the file they were in, which may have been rotated since the plan.
-fn load(split: &FileSplit) -> Result<(Vec<u8>, PathBuf)> {
-    let read = |path: &Path| {
-        let bytes = Bytes::open(path)?.read(split.start, split.end)?;
-        if tail_hash(&bytes) == split.tail_hash {
-            Ok((bytes, path.into()))
-        } else {
-            Err(changed(path))
-        }
-    };
-    read(&split.path).or_else(|error| {
-        let mut others = siblings(&split.path).into_iter();
-        let is_related =
-            |file: &Seen| file.id == split.id || is_rotated_name(&split.path, &file.path);
-        others.find_map(|file| is_related(&file).then(|| read(&file.path).ok())?).ok_or(error)
-    })
 }

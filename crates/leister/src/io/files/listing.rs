@@ -186,7 +186,7 @@ fn if_still_there<T>(entry: walkdir::Result<T>, root: &Path) -> Result<Option<T>
 }
 
 /// A path as short as it can be said from the current folder.
-pub(super) fn show(path: &Path) -> std::path::Display<'_> {
+pub fn show(path: &Path) -> std::path::Display<'_> {
     let here = std::env::current_dir().ok().filter(|here| here.parent().is_some());
     here.and_then(|here| path.strip_prefix(here).ok()).unwrap_or(path).display()
 }

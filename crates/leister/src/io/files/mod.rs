@@ -20,20 +20,30 @@
 //! ```
 
 mod csv_input;
+pub(crate) mod csv_layout;
 mod cut;
-mod format;
+pub(crate) mod decoder;
+mod feed;
+pub(crate) mod format;
+pub(crate) mod framing;
 mod input;
+pub(crate) mod json_input;
 mod lines;
-mod listing;
+pub(crate) mod listing;
 mod output;
+mod packed;
 mod position;
 mod rotation;
-pub(super) mod text_line;
+pub(crate) mod spelling;
+pub(crate) mod stdin;
+pub(crate) mod text_line;
+pub(crate) mod unpack;
 
 pub use csv_input::CsvRecords;
 pub use format::{Csv, Format, JsonLines, PlainText};
 pub use input::Input;
-pub use lines::{JsonRecords, Lines};
+pub use json_input::JsonRecords;
+pub use lines::Lines;
 pub use output::Output;
 
 use crate::codec::Record;
@@ -42,13 +52,15 @@ use std::path::{Component, Path, PathBuf};
 
 /// Reads the lines of a file, of every file below a folder, or of the files that match a glob.
 ///
-/// Files and folders whose names start with `.` are passed over. A line must be UTF-8 and at most
-/// 16 MiB long; a byte order mark and the line's ending (LF or CRLF) are not part of it.
+/// Files and folders whose names start with `.` are passed over. A file is UTF-8 or UTF-16, and
+/// may be compressed with gzip or zstd. A line is at most 16 MiB long; a byte order mark and the
+/// line's ending (LF or CRLF) are not part of it.
 pub fn lines(path: impl AsRef<Path>) -> Input<Lines> {
     Input::new(path.as_ref(), Lines(()))
 }
 
-/// Reads one JSON value a line, from files found as by [`lines`]. Blank lines are passed over.
+/// Reads one JSON value a line, or one array of objects, from files found as by [`lines`]. Blank
+/// lines are passed over, and a number may be spelt as a string.
 pub fn read_json_lines<T: Record + DeserializeOwned>(
     path: impl AsRef<Path>,
 ) -> Input<JsonRecords<T>> {
@@ -57,8 +69,9 @@ pub fn read_json_lines<T: Record + DeserializeOwned>(
 
 /// Reads CSV into structs or tuples, from files found as by [`lines`].
 ///
-/// A file's first row is a header if it names at least half of a struct's fields, in any case, and
-/// then decides the order of the columns. An empty field is `None`, and blank lines are passed over.
+/// The delimiter is detected. A row is a header if it names at least half of a struct's fields, in
+/// any case, and then decides the order of the columns. An empty field is `None`, as is `NA` for a
+/// number. Blank rows are passed over.
 pub fn read_csv<T: Record + DeserializeOwned>(path: impl AsRef<Path>) -> Input<CsvRecords<T>> {
     Input::new(path.as_ref(), CsvRecords::new())
 }

@@ -33,7 +33,7 @@ pub struct OutputPosition {
 }
 
 impl<F: Named> Output<F> {
-    pub(super) fn new(folder: &Path, format: F) -> Self {
+    pub(crate) fn new(folder: &Path, format: F) -> Self {
         Self { folder: folder.to_owned(), format }
     }
 
@@ -43,12 +43,12 @@ impl<F: Named> Output<F> {
 
     /// The unfinished and the final path of a sink's file.
     fn paths(&self, name: &str, number: u64) -> (PathBuf, PathBuf) {
-        let file = format!("{name}-{number:08}.{}", F::EXTENSION);
+        let file = format!("{name}-{number:08}.{}", self.format.extension());
         (self.folder.join(format!(".{file}{UNFINISHED}")), self.folder.join(file))
     }
 
-    fn export_file(name: &str) -> String {
-        format!("{name}.{}", F::EXTENSION)
+    fn export_file(&self, name: &str) -> String {
+        format!("{name}.{}", self.format.extension())
     }
 
     fn refuse_if_filled(&self, disk: &Disk, is_ours: impl Fn(&str) -> bool) -> Result<()> {
@@ -66,7 +66,7 @@ impl<F: Named> Output<F> {
 
     /// With `replace`, an earlier export under this name is no obstacle.
     pub(crate) fn claim_for_export(&self, name: &str, replace: bool, disk: &Disk) -> Result<()> {
-        self.refuse_if_filled(disk, |file| replace && file == Self::export_file(name))
+        self.refuse_if_filled(disk, |file| replace && file == self.export_file(name))
     }
 
     pub(crate) fn export<T>(
@@ -79,19 +79,31 @@ impl<F: Named> Output<F> {
         F: Format<T>,
     {
         disk.create_dir(&self.folder)?;
-        disk.replace(&self.folder.join(Self::export_file(name)), |file| {
-            let (mut count, mut bytes) = (0, Vec::new());
+        let path = self.folder.join(self.export_file(name));
+        let encoded = self.folder.join(format!(".{name}.encoded"));
+        let count = disk.replace(if self.format.packs() { &encoded } else { &path }, |file| {
+            let (mut count, mut bytes) = (0, self.format.header().to_vec());
             loop {
                 let chunk: Vec<T> = rows.by_ref().take(4 * CHUNK_RECORDS).collect::<Result<_>>()?;
-                if chunk.is_empty() {
-                    return Ok(count);
-                }
                 count += chunk.len() as u64;
-                bytes.clear();
                 self.format.encode(&chunk, &mut bytes)?;
                 file.append(&bytes)?;
+                bytes.clear();
+                if chunk.len() < 4 * CHUNK_RECORDS {
+                    return Ok(count);
+                }
             }
-        })
+        })?;
+        if self.format.packs() {
+            self.pack(disk, &encoded, &path)?;
+        }
+        Ok(count)
+    }
+
+    fn pack(&self, disk: &Disk, encoded: &Path, path: &Path) -> Result<()> {
+        disk.replace(path, |file| self.format.pack(&mut disk.read(encoded)?, file))?;
+        disk.remove(encoded)?;
+        disk.sync_dir(&self.folder)
     }
 }
 
@@ -130,6 +142,9 @@ impl<T, F: Format<T>> Sink<T> for Output<F> {
         }
         if !staged.is_empty() {
             let mut file = context.disk.write(&path, position.bytes)?;
+            if position.bytes == 0 && !self.format.header().is_empty() {
+                file.append(self.format.header())?;
+            }
             staged.iter().try_for_each(|bytes| file.append(bytes))?;
             file.sync()?;
             if position.bytes == 0 {
@@ -146,7 +161,10 @@ impl<T, F: Format<T>> Sink<T> for Output<F> {
     fn publish(&self, position: &OutputPosition, context: &SinkContext) -> Result<()> {
         let (unfinished, finished) = self.paths(context.name, position.finished_files);
         if position.bytes == 0 && context.disk.len(&unfinished)?.is_some() {
-            context.disk.rename(&unfinished, &finished)?;
+            match self.format.packs() {
+                true => self.pack(context.disk, &unfinished, &finished)?,
+                false => context.disk.rename(&unfinished, &finished)?,
+            }
         }
         Ok(())
     }
@@ -179,7 +197,7 @@ impl<T, F: Format<T>> Sink<T> for Output<F> {
     }
 
     fn location(&self) -> String {
-        format!("{} ({})", self.absolute_folder(), F::EXTENSION)
+        format!("{} ({})", self.absolute_folder(), self.format.extension())
     }
 
     fn folder(&self) -> Option<PathBuf> {

@@ -1,5 +1,7 @@
 //! How far a file has been read, and how it is known again under any name.
 
+use super::decoder::Layout;
+use super::framing::Framing;
 use super::listing::{FileId, Seen, show};
 use crate::codec::value::Blob;
 use crate::error::{Error, Result};
@@ -8,6 +10,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use xxhash_rust::xxh3::xxh3_64;
 
 /// A file is known by this many bytes from its start, and as many before the position.
@@ -49,6 +52,26 @@ pub struct FilePosition {
     pub(super) rotated: bool,
     /// When it was first missed. It is remembered for a while in case it comes back.
     pub(super) gone_ns: Option<u64>,
+    /// Known from its first record on.
+    #[serde(default, skip_serializing_if = "is_plain")]
+    pub(super) layout: Arc<Layout>,
+    /// For a file that is unpacked as it is read. The fields above then only tell which it is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) unpacked: Option<Progress>,
+}
+
+pub(super) fn is_plain(layout: &Arc<Layout>) -> bool {
+    **layout == Layout::default()
+}
+
+/// How far a file's unpacked bytes have been read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Progress {
+    pub offset: u64,
+    /// How many newlines come before that.
+    pub lines: u64,
+    pub open_line: bool,
+    pub is_done: bool,
 }
 
 impl FilePosition {
@@ -64,14 +87,23 @@ impl FilePosition {
             modified_ns: file.modified_ns,
             rotated: false,
             gone_ns: None,
+            layout: Arc::default(),
+            unpacked: None,
         }
+    }
+
+    /// Whether a file of `len` bytes has input left.
+    pub(super) fn is_short_of(&self, len: u64) -> bool {
+        len > self.offset || self.unpacked.is_some_and(|it| !it.is_done)
     }
 
     pub(super) fn move_to(&mut self, offset: u64, file: &Seen, bytes: &Bytes) -> Result<()> {
         let tail = bytes.read(offset.saturating_sub(SAMPLE_BYTES), offset)?;
         self.head = bytes.read(0, offset.min(SAMPLE_BYTES))?.into();
         (self.offset, self.tail_hash) = (offset, xxh3_64(&tail));
-        self.open_line = tail.last().is_some_and(|&byte| byte != b'\n');
+        self.open_line = self.layout.framing != Framing::Json
+            && self.unpacked.is_none()
+            && tail.last().is_some_and(|&byte| byte != b'\n');
         (self.len, self.modified_ns) = (file.len, file.modified_ns);
         Ok(())
     }
@@ -127,8 +159,8 @@ impl<'a> Bytes<'a> {
         Ok(bytes)
     }
 
-    pub fn head(&self) -> impl io::Read {
-        io::Read::take(&self.file, super::text_line::TOO_LONG)
+    pub fn into_file(self) -> File {
+        self.file
     }
 
     /// The number, from 1, of the line that `offset` is in.

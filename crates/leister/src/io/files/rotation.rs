@@ -265,7 +265,9 @@ impl Matcher<'_> {
                  of the old file are lost, and the new one is read from its start",
                 show(path)
             ));
-        } else if len > offset || (self.follow && !position.rotated && self.listed.is_empty()) {
+        } else if position.is_short_of(*len)
+            || (self.follow && !position.rotated && self.listed.is_empty())
+        {
             // Not for every file that goes: old ones are cleared away long after they were read.
             let gap = format!("{}: removed; any lines after byte {offset} are lost", show(path));
             self.found.gaps.push(gap);

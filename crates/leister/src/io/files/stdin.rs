@@ -1,92 +1,191 @@
-//! Standard input as a spout.
+//! Standard input as a spout, in any format.
 
-use super::{QueueSpout, Spout, queue};
+use super::cut::Limits;
+use super::decoder::{self, Decoder, Layout, Piece};
+use super::feed::{Block, Feed};
+use super::input::trace;
+use super::lines::Lines;
+use super::unpack::unpack;
 use crate::error::{Error, Result};
-use crate::io::files::text_line;
-use crate::sync::spawn;
-use std::collections::VecDeque;
-use std::io::{self, BufRead, BufReader, Read};
-use std::sync::mpsc::{self, Receiver, SyncSender, TryRecvError};
+use crate::io::spout::{Origin, Plan, Replay, Spout};
+use crate::io::{BatchInfo, Emitter};
+use crate::sync::{lock, spawn};
+use std::collections::BTreeMap;
+use std::io::{self, Read};
+use std::path::Path;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-/// Lines are handed over in blocks of about this size, of which this many may wait.
-const BLOCK_BYTES: usize = 64 << 10;
-const WAITING_BLOCKS: usize = 64;
+const NAME: &str = "standard input";
+/// Bytes are handed over this many at a time at most, and this many times that may wait.
+const READ_BYTES: usize = 64 << 10;
+const WAITING_READS: usize = 64;
+/// How long a pipe may pause before its layout is detected from what has come.
+const DETECTION_PAUSE: Duration = Duration::from_millis(20);
 
 /// The lines of standard input, under the rules of [`files::lines`](crate::files::lines). It is
 /// at-most-once: lines that were read but not committed when the job stops are gone.
 pub fn stdin() -> impl Spout<Record = String> {
-    queue(Stdin { blocks: None, lines: VecDeque::new(), failure: None })
+    stdin_as(Lines(()))
 }
 
-struct Stdin {
-    blocks: Option<Receiver<Result<Vec<String>>>>,
-    lines: VecDeque<String>,
-    /// Reported once the lines before it have been taken.
-    failure: Option<Error>,
+/// As [`stdin`], in any format.
+pub fn stdin_as<F: Decoder>(format: F) -> impl Spout<Record = F::Record> {
+    Stdin { format, pipe: Mutex::default(), held: Mutex::default() }
 }
 
-impl QueueSpout for Stdin {
-    type Record = String;
-    type Receipt = ();
+struct Stdin<F> {
+    format: F,
+    pipe: Mutex<Pipe>,
+    /// The splits that are planned and not committed, by number. A batch that fails gets them again.
+    held: Mutex<BTreeMap<u64, Arc<(Block, Arc<Layout>)>>>,
+}
 
-    fn redelivers(&self) -> bool {
-        false
-    }
+#[derive(Default)]
+struct Pipe {
+    reads: Option<Receiver<io::Result<Vec<u8>>>>,
+    feed: Feed,
+    layout: Option<Arc<Layout>>,
+    has_ended: bool,
+}
 
-    fn quote(line: &String) -> Option<Vec<u8>> {
-        Some(line.as_bytes().to_vec())
-    }
-
-    fn take(&mut self, max_records: u64, records: &mut Vec<String>) -> Result<Option<()>> {
-        let blocks = match &mut self.blocks {
-            Some(blocks) => blocks,
+impl Pipe {
+    /// Takes what has come, until `bytes` are waiting.
+    fn fill(&mut self, bytes: usize, pause: Duration) -> Result<()> {
+        let reads = match &mut self.reads {
+            Some(reads) => reads,
             none => {
-                let (sender, blocks) = mpsc::sync_channel(WAITING_BLOCKS);
-                spawn("leister-stdin", move || read_blocks(&sender))?;
-                none.insert(blocks)
+                let (sender, reads) = mpsc::sync_channel(WAITING_READS);
+                spawn("leister-stdin", move || {
+                    read_all(&sender).map_err(|error| sender.send(Err(error)))
+                })?;
+                none.insert(reads)
             }
         };
-        let (max_records, mut ended) = (usize::try_from(max_records).unwrap_or(usize::MAX), false);
-        for _ in 0..WAITING_BLOCKS {
-            if self.lines.len() >= max_records {
-                break;
-            }
-            match blocks.try_recv() {
-                Ok(Ok(lines)) => self.lines.extend(lines),
-                Ok(Err(error)) => self.failure = Some(error),
-                Err(why) => ended = why == TryRecvError::Disconnected,
+        while self.feed.waiting().len() < bytes {
+            match reads.recv_timeout(pause) {
+                Ok(read) => {
+                    self.feed.room().extend(read.map_err(|error| Error::input(error).at(NAME))?)
+                }
+                Err(why) => {
+                    self.has_ended = why == RecvTimeoutError::Disconnected;
+                    break;
+                }
             }
         }
-        records.extend(self.lines.drain(..max_records.min(self.lines.len())));
-        match &self.failure {
-            Some(error) if records.is_empty() => Err(error.clone()),
-            _ => Ok((!ended || !records.is_empty()).then_some(())),
+        Ok(())
+    }
+
+    fn next(
+        &mut self,
+        format: &impl Decoder,
+        limits: &mut Limits,
+        is_first: bool,
+    ) -> Result<Option<(Block, Arc<Layout>)>> {
+        if self.layout.is_none() {
+            let layout = decoder::detect(format, Path::new(NAME), |size| {
+                self.fill(size, DETECTION_PAUSE)?;
+                Ok((self.feed.waiting().to_vec(), self.has_ended))
+            })?;
+            self.feed.skip(layout.as_ref().map_or(0, |layout| layout.start as usize));
+            self.layout = layout.map(Arc::new);
+        }
+        let Some(layout) = self.layout.clone() else { return Ok(None) };
+        if self.feed.wants_more(layout.framing, limits) {
+            let bytes = 2 * self.feed.waiting().len() + limits.split_bytes() as usize;
+            self.fill(bytes, Duration::ZERO)?;
+        }
+        // A line that is not text starts a batch, so that those before it are not lost with it.
+        let waiting = self.feed.waiting();
+        let waiting = &waiting[..waiting.len().min(2 * limits.split_bytes() as usize)];
+        if let (false, Err(error)) = (layout.western, str::from_utf8(waiting))
+            && error.error_len().is_some()
+        {
+            let good = layout.framing.record_ends(&waiting[..error.valid_up_to()]).count() as u64;
+            let allowed = if good == 0 { u64::from(is_first) } else { good };
+            limits.lines = Some(limits.lines.map_or(allowed, |lines| lines.min(allowed)));
+        }
+        let block = (limits.lines != Some(0))
+            .then(|| self.feed.take(layout.framing, limits, self.has_ended));
+        Ok(block.flatten().map(|block| (block, layout)))
+    }
+}
+
+fn read_all(sender: &SyncSender<io::Result<Vec<u8>>>) -> io::Result<()> {
+    let (mut input, mut buffer) = (unpack(Box::new(io::stdin()))?, vec![0; READ_BYTES]);
+    loop {
+        match input.read(&mut buffer) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Ok(0) => return Ok(()),
+            read => {
+                if sender.send(Ok(buffer[..read?].to_vec())).is_err() {
+                    return Ok(());
+                }
+            }
         }
     }
 }
 
-fn read_blocks(blocks: &SyncSender<Result<Vec<String>>>) {
-    let mut input = BufReader::with_capacity(BLOCK_BYTES, io::stdin());
-    let (mut block, mut bytes) = (Vec::new(), Vec::new());
-    for number in 1u64.. {
-        bytes.clear();
-        let line = match input.by_ref().take(text_line::TOO_LONG).read_until(b'\n', &mut bytes) {
-            Ok(0) => Ok(None),
-            Ok(_) => text_line::decode(&bytes, number == 1).map(|line| Some(line.to_owned())),
-            Err(error) => Err(error.into()),
-        };
-        let is_last = !matches!(line, Ok(Some(_)));
-        let failure = line.map(|line| block.extend(line)).err();
-        // Before a read that may wait, so that a slow writer's lines are not held back.
-        if (is_last || !input.buffer().contains(&b'\n'))
-            && blocks.send(Ok(std::mem::take(&mut block))).is_err()
-        {
-            return;
+impl<F> Stdin<F> {
+    fn split(&self, number: u64) -> Option<Arc<(Block, Arc<Layout>)>> {
+        lock(&self.held).get(&number).cloned()
+    }
+}
+
+impl<F: Decoder> Spout for Stdin<F> {
+    type Record = F::Record;
+    type Position = u64;
+    type Split = u64;
+
+    fn replay(&self) -> Replay {
+        Replay::AtMostOnce
+    }
+
+    fn plan(&self, plan: &mut Plan<u64, u64>) -> Result<()> {
+        // Held throughout, so that a planner left over from a failure cannot take a number too.
+        let pipe = &mut *lock(&self.pipe);
+        let (bytes, lines) = (plan.max_bytes(), plan.allowance.batch_size);
+        let (mut limits, mut taken) = (Limits { bytes, lines, take_open_line: false }, 0);
+        while taken < bytes && limits.lines != Some(0) {
+            let number = plan.position(NAME).copied().unwrap_or(0);
+            let split = match self.split(number) {
+                Some(split) => split,
+                None => match pipe.next(&self.format, &mut limits, taken == 0)? {
+                    Some(split) => Arc::new(split),
+                    None => break,
+                },
+            };
+            taken += split.0.bytes.len() as u64;
+            lock(&self.held).insert(number, split);
+            plan.add(NAME, number);
+            plan.set_position(NAME, number + 1);
         }
-        if is_last {
-            failure
-                .map(|error| blocks.send(Err(error.at(format_args!("standard input:{number}")))));
-            return;
+        plan.add_backlog(NAME, u64::from(taken >= bytes || limits.lines == Some(0)));
+        if !pipe.has_ended {
+            plan.expect_more();
+            plan.poll_after(Duration::from_millis(10));
         }
+        Ok(())
+    }
+
+    fn read(&self, number: &u64, out: &mut Emitter<F::Record>, _: &BatchInfo) -> Result<()> {
+        let split =
+            self.split(*number).ok_or_else(|| Error::retry("the batch has been committed"))?;
+        let (Block { start, bytes, .. }, layout) = &*split;
+        let piece =
+            Piece { bytes, path: Path::new(NAME), layout, is_first: *start == layout.start };
+        self.format.decode(&piece, out)
+    }
+
+    fn trace(&self, number: &u64, numbers: &[usize]) -> Vec<Origin> {
+        self.split(*number).map_or(Vec::new(), |split| {
+            trace(&split.0.bytes, split.1.framing, (Path::new(NAME), split.0.line), numbers)
+        })
+    }
+
+    fn committed(&self, number: &u64) -> Result<()> {
+        lock(&self.held).retain(|held, _| held > number);
+        Ok(())
     }
 }

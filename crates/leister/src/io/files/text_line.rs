@@ -1,20 +1,30 @@
 //! What counts as a line of text, and what to say about one that does not.
 
 use crate::error::{Error, Result};
+use std::borrow::Cow;
 
 pub(crate) const BOM: &str = "\u{feff}";
 pub(crate) const MAX_LINE_BYTES: usize = 16 << 20;
 /// The longest line with a byte order mark and CRLF, and one byte more.
 pub(crate) const TOO_LONG: u64 = MAX_LINE_BYTES as u64 + 6;
 
-/// One line without its ending or, if it is the `first`, a byte order mark.
-pub(crate) fn decode(bytes: &[u8], first: bool) -> Result<&str> {
-    if first {
-        check_start(bytes)?;
+/// Bytes as text: UTF-8 or, if they may be `western` and look it, Windows-1252.
+pub(crate) fn decode(bytes: &[u8], western: bool) -> Result<Cow<'_, str>> {
+    // Other encodings, and noise, have bytes that Windows-1252 hardly uses, or many high ones in a row.
+    let is_odd = |byte: &u8| matches!(byte, 0..9 | 0x81 | 0x8d | 0x8f | 0x90 | 0x9d | 0xfe | 0xff);
+    let is_dense = |run: &[u8]| run.iter().all(|byte| !byte.is_ascii());
+    match str::from_utf8(bytes) {
+        Ok(text) => Ok(text.into()),
+        Err(_) if !western || bytes.iter().any(is_odd) || bytes.windows(4).any(is_dense) => {
+            Err(not_utf8(bytes))
+        }
+        Err(_) => Ok(encoding_rs::WINDOWS_1252.decode_without_bom_handling(bytes).0),
     }
-    let line = str::from_utf8(bytes).map_err(|_| not_utf8(bytes))?;
-    let line = line.strip_prefix(BOM).filter(|_| first).unwrap_or(line);
-    trim(line.strip_suffix('\n').unwrap_or(line))
+}
+
+/// Whether the first character that is not ASCII is UTF-8.
+pub(crate) fn shows_utf8(bytes: &[u8]) -> bool {
+    bytes.utf8_chunks().next().is_some_and(|chunk| !chunk.valid().is_ascii())
 }
 
 /// Takes a line without its newline, and removes the rest of its ending.
@@ -37,9 +47,13 @@ pub(crate) fn too_long() -> Error {
 /// Refuses a file that is not text at all, by its first bytes.
 pub(crate) fn check_start(bytes: &[u8]) -> Result<()> {
     let problem = match bytes {
-        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => "the file is UTF-16; save it as UTF-8",
-        [0x1f, 0x8b, ..] | [0x28, 0xb5, 0x2f, 0xfd, ..] | [b'P', b'K', 3, 4, ..] => {
-            "the file is compressed; unpack it, or leave it out with a glob such as '*.log'"
+        [b'P', b'K', 3, 4, ..] => {
+            "the file is a ZIP archive or a workbook; unpack it, or save it as CSV"
+        }
+        [0xd0, 0xcf, 0x11, 0xe0, ..] => "the file is a workbook; save it as CSV",
+        [b'P', b'A', b'R', b'1', 0x15, ..] => "the file is Parquet, not text",
+        [0xfd, b'7', b'z', b'X', b'Z', ..] | [b'B', b'Z', b'h', _, b'1', b'A', b'Y', ..] => {
+            "the file is compressed with xz or bzip2; unpack it, or use gzip or zstd"
         }
         _ => return Ok(()),
     };
@@ -58,7 +72,7 @@ pub(crate) fn not_utf8(line: &[u8]) -> Error {
 }
 
 /// Keeps a message that quotes the input short.
-pub(crate) fn shorten(text: &str) -> String {
+pub fn shorten(text: &str) -> String {
     const ENDS: usize = 80;
     if text.len() <= 2 * ENDS {
         return text.to_owned();

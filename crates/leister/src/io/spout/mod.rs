@@ -51,13 +51,12 @@
 mod partitioned;
 mod plan;
 mod queue;
-mod stdin;
 
+pub use super::files::stdin::stdin;
 pub use partitioned::{Extent, PartitionedSpout, partitioned};
 pub use plan::Plan;
 pub(crate) use plan::{Ahead, Allowance, Report};
 pub use queue::{QueueSpout, queue};
-pub use stdin::stdin;
 
 use super::{BatchInfo, Emitter};
 use crate::codec::{Data, Record};

@@ -10,7 +10,14 @@ pub(crate) enum Grid {
     Even(Even),
     /// Calendar days, which clock changes make longer or shorter.
     Days(TimeZone),
+    /// Windows that start together every `size`, and end a `slide` apart.
+    Cumulating(Even),
+    /// Either kind of even grid on a wall clock. The windows' bounds are then local times.
+    WallClock(Box<Grid>, TimeZone),
 }
+
+/// Time zones differ by multiples of this, and their clocks change at them.
+const ZONE_STEP_MS: i64 = 15 * 60_000;
 
 /// Windows of one size that start at a fixed interval.
 #[derive(Clone, Copy, Debug)]
@@ -44,7 +51,7 @@ impl Even {
 }
 
 impl Grid {
-    /// The last window that starts at or before `time`.
+    /// The last window that starts at or before `time`. Of cumulating ones, the first to hold it.
     #[inline]
     pub fn last(&self, time: i64) -> Result<Window> {
         match self {
@@ -55,27 +62,92 @@ impl Grid {
             Self::Days(zone) => day(zone, time).map_err(|error| {
                 Error::input(format!("the time {time} is in no calendar day: {error}"))
             }),
+            Self::Cumulating(even) => Ok(Window {
+                start: Even { slide: even.size, ..*even }.last_start(time),
+                end: even.last_start(time) + even.slide,
+            }),
+            Self::WallClock(grid, zone) => grid.last(on_wall_clock(zone, time)),
         }
     }
 
     /// The windows that hold `time`, earliest first.
     #[inline]
     pub fn windows(&self, time: i64) -> Result<impl Iterator<Item = Window> + use<>> {
-        let last = self.last(time)?;
-        let (first, step) = match self {
-            Self::Even(even) if even.size != even.slide => (even.first_start(time), even.slide),
-            _ => (last.start, 1),
+        let (grid, time) = match self {
+            Self::WallClock(grid, zone) => (&**grid, on_wall_clock(zone, time)),
+            grid => (grid, time),
         };
-        let starts = (first..=last.start).step_by(step as usize);
-        Ok(starts.map(move |start| Window { start, end: start + last.end - last.start }))
+        let own = grid.last(time)?;
+        let (ends, step, size) = match grid {
+            Self::Even(even) if even.size != even.slide => {
+                (even.first_start(time) + even.size..=own.end, even.slide, Some(even.size))
+            }
+            Self::Cumulating(even) => (own.end..=own.start + even.size, even.slide, None),
+            _ => (own.end..=own.end, 1, None),
+        };
+        let window = move |end| Window { start: size.map_or(own.start, |size| end - size), end };
+        Ok(ends.step_by(step as usize).map(window))
+    }
+
+    /// What tells a window from the others.
+    #[inline]
+    pub fn id(&self, window: Window) -> i64 {
+        match self {
+            Self::Cumulating(_) => window.end - 1,
+            Self::WallClock(grid, _) => grid.id(window),
+            _ => window.start,
+        }
+    }
+
+    pub fn with_id(&self, id: i64) -> Result<Window> {
+        if let Self::WallClock(grid, _) = self { grid.last(id) } else { self.last(id) }
+    }
+
+    /// The last time that can fall into a window.
+    #[inline]
+    pub fn last_time(&self, window: Window) -> i64 {
+        match self {
+            Self::WallClock(_, zone) => last_time_showing(zone, window.end - 1),
+            _ => window.end - 1,
+        }
+    }
+
+    /// How many windows one time can be in.
+    pub fn overlap(&self) -> i64 {
+        match self {
+            Self::Even(even) | Self::Cumulating(even) => even.size / even.slide,
+            Self::Days(_) => 1,
+            Self::WallClock(grid, _) => grid.overlap(),
+        }
     }
 
     pub fn panes(&self) -> Self {
         match self {
-            Self::Even(even) => Self::Even(even.panes()),
+            Self::Even(even) | Self::Cumulating(even) => Self::Even(even.panes()),
+            Self::WallClock(grid, _) => match grid.panes() {
+                Self::Even(Even { size, offset, .. }) => {
+                    let size = [size, offset.abs()]
+                        .into_iter()
+                        .fold(ZONE_STEP_MS, greatest_common_divisor);
+                    Self::Even(Even { size, slide: size, offset: 0 })
+                }
+                other => other,
+            },
             days => days.clone(),
         }
     }
+}
+
+fn on_wall_clock(zone: &TimeZone, time: i64) -> i64 {
+    let offset = Timestamp::from_millisecond(time).map(|time| zone.to_offset(time).seconds());
+    time + 1000 * i64::from(offset.unwrap_or(0))
+}
+
+/// The last moment at which the zone's clocks show `local`.
+pub fn last_time_showing(zone: &TimeZone, local: i64) -> i64 {
+    let shown = Timestamp::from_millisecond(local).map(|it| TimeZone::UTC.to_datetime(it));
+    let time = shown.and_then(|shown| zone.to_ambiguous_timestamp(shown).later());
+    time.map_or(local, Timestamp::as_millisecond)
 }
 
 fn day(zone: &TimeZone, time: i64) -> Result<Window, jiff::Error> {

@@ -62,6 +62,16 @@ impl<T: Data, F: Fold<T>> Firing<T, F> {
     fn emit<K: Key>(
         &self,
         window: Window,
+        value: F::Value,
+        context: &mut Out<K, T, F>,
+    ) -> Result<()> {
+        self.emit_at(window.end - 1, window, value, context)
+    }
+
+    fn emit_at<K: Key>(
+        &self,
+        time: i64,
+        window: Window,
         mut value: F::Value,
         context: &mut Out<K, T, F>,
     ) -> Result<()> {
@@ -71,7 +81,7 @@ impl<T: Data, F: Fold<T>> Firing<T, F> {
             })?;
         }
         self.fold.finish(value, context.batch(), &mut |output| {
-            context.emit_at(window.end - 1, (context.key().clone(), window, output));
+            context.emit_at(time, (context.key().clone(), window, output));
         })
     }
 

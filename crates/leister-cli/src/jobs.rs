@@ -1,0 +1,89 @@
+//! The commands that take a job in SQL.
+
+use crate::tools;
+use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
+use leister::{Result, internal};
+use leister_sql::SqlJob;
+use std::cell::Cell;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+const DEMO: &str = include_str!("demo.sql");
+
+const RUN_EXAMPLES: &str = "Examples:
+  leister run job.sql --var input=views.csv --var output=out
+  leister run job.sql --var input=logs --var output=out --follow --http 8080
+  leister run job.sql --var input=views.csv --var output=out --dead-letters bad";
+
+fn variable(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
+}
+
+pub fn commands() -> [Command; 3] {
+    let file =
+        Arg::new("JOB").required(true).help("A file of SQL").value_parser(value_parser!(PathBuf));
+    let variables = Arg::new("var")
+        .long("var")
+        .value_name("NAME=VALUE")
+        .help("The value of ${NAME} in the file");
+    let job = [
+        file.value_hint(ValueHint::FilePath),
+        variables.action(ArgAction::Append).value_parser(variable),
+    ];
+    let state =
+        Arg::new("state").long("state").value_name("DIR").value_parser(value_parser!(PathBuf));
+    let run = Command::new("run").about("Runs a job, or goes on with it from its last commit");
+    let check = Command::new("check")
+        .about("Prints a job's plan, its guarantee and what it keeps; writes nothing");
+    [
+        internal::with_run_options(run.args(&job)).after_help(RUN_EXAMPLES),
+        check
+            .args(&job)
+            .arg(state.help("Also say what the job would keep or drop of this state [default: .leister/<job name>]"))
+            .after_help("Example:\n  leister check job.sql --var input=views.csv --var output=out"),
+        internal::with_run_options(Command::new("demo").about("Runs a small job on generated orders")),
+    ]
+}
+
+fn read(args: &ArgMatches) -> Result<SqlJob> {
+    let variables =
+        args.get_many::<(String, String)>("var").into_iter().flatten().cloned().collect();
+    SqlJob::read(&args.get_one::<PathBuf>("JOB").cloned().unwrap_or_default(), &variables)
+}
+
+fn start(job: &SqlJob, args: &ArgMatches) -> Result<ExitCode> {
+    let scratch =
+        job.only_prints().then(|| tempfile::TempDir::with_prefix("leister-")).transpose()?;
+    let options =
+        scratch.iter().fold(job.options(), |options, folder| options.state(folder.path()));
+    let finish = Cell::new(None);
+    Ok(internal::run(
+        job.name(),
+        args,
+        options,
+        |topology| job.build(topology, args.get_flag("follow")).map(|it| finish.set(Some(it))),
+        |ended| finish.take().map_or(Ok(()), |finish| finish(ended)),
+    ))
+}
+
+pub fn run(args: &ArgMatches) -> Result<ExitCode> {
+    start(&read(args)?, args)
+}
+
+pub fn demo(args: &ArgMatches) -> Result<ExitCode> {
+    eprintln!("{DEMO}");
+    start(&SqlJob::new("demo", "demo.sql", DEMO, &Default::default())?, args)
+}
+
+pub fn check(args: &ArgMatches) -> Result<ExitCode> {
+    let job = read(args)?;
+    let usual = || {
+        Some(PathBuf::from(".leister").join(job.name()))
+            .filter(|it| it.is_dir() && !job.only_prints())
+    };
+    let (report, can_run) =
+        job.check(args.get_one::<PathBuf>("state").cloned().or_else(usual).as_deref())?;
+    tools::print(|out| Ok(out.write_all(report.as_bytes())?))?;
+    Ok(if can_run { ExitCode::SUCCESS } else { ExitCode::from(2) })
+}

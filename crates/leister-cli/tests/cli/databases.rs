@@ -1,0 +1,164 @@
+//! SQL into real PostgreSQL and Redis.
+
+use crate::{run, table, topology};
+use fastrand::Rng;
+use leister::testing::{Fault, Faults, Point};
+use leister_acceptance::crashes::run_through_crashes;
+use leister_acceptance::sandbox::Sandbox;
+use leister_acceptance::servers::{Kind, PASSWORD, Server};
+use leister_acceptance::{expect_error, wait_until};
+use std::collections::BTreeMap;
+
+/// A group is there while its sum is odd, so it is deleted and inserted again and again.
+const ODD_SUMS: &str =
+    "INSERT INTO sums SELECT name, SUM(n) FROM t GROUP BY name HAVING MOD(SUM(n), 2) = 1;";
+
+fn tables(server: &Server, kind: Kind, name: &str) -> String {
+    let options = match kind {
+        Kind::Redis => {
+            format!("'connector' = 'redis', 'url' = '{}', 'key-prefix' = '{name}'", server.url())
+        }
+        _ => {
+            server.ask(&format!(
+                "CREATE TABLE IF NOT EXISTS {name} (name varchar(9) PRIMARY KEY, total int)"
+            ));
+            format!(
+                "'connector' = 'jdbc', 'url' = 'jdbc:{}', 'table-name' = '{name}'",
+                server.url().replace("postgres:", "postgresql:")
+            )
+        }
+    };
+    table("t", "name STRING, n INT", "csv", "").replace("'t'", "'${input}'")
+        + &format!(
+            "CREATE TABLE sums (name STRING, Total INT, PRIMARY KEY (name) NOT ENFORCED) WITH ({options});"
+        )
+}
+
+fn stored(server: &Server, kind: Kind, name: &str) -> BTreeMap<String, u32> {
+    let row = |key: &str, total: &str| (key.to_owned(), total.trim().parse().unwrap());
+    match kind {
+        Kind::Redis => {
+            let keys = server.ask(&format!("KEYS {name}:*"));
+            keys.split_whitespace()
+                .map(|key| row(&key[name.len() + 1..], &server.ask(&format!("HGET {key} Total"))))
+                .collect()
+        }
+        _ => server
+            .ask(&format!("SELECT * FROM {name}"))
+            .lines()
+            .filter_map(|line| line.split_once('|'))
+            .map(|(a, b)| row(a, b))
+            .collect(),
+    }
+}
+
+fn upserts_are_exact(kind: Kind) {
+    let mut server = Server::start(kind);
+    for seed in 0..5 {
+        let (sandbox, mut rng, name) =
+            (Sandbox::default(), Rng::with_seed(seed), format!("sums{seed}"));
+        let rows = Vec::from_iter(
+            (0..60).map(|_| (rng.choice(["a", "b", "c", "d';--", "e"]).unwrap(), rng.u32(..9))),
+        );
+        sandbox
+            .write("in", String::from_iter(rows.iter().map(|(name, n)| format!("{name},{n}\n"))));
+        run_through_crashes(
+            &topology(&sandbox, &(tables(&server, kind, &name) + ODD_SUMS)).unwrap(),
+            &sandbox.options(),
+            &mut rng,
+            6,
+        );
+        let mut sums = BTreeMap::new();
+        rows.into_iter().for_each(|(name, n)| *sums.entry(name.to_owned()).or_default() += n);
+        sums.retain(|_, sum| *sum % 2 == 1);
+        assert_eq!(stored(&server, kind, &name), sums, "seed {seed}");
+    }
+
+    let (sandbox, only) = (Sandbox::default(), |sum| BTreeMap::from([("a".to_owned(), sum)]));
+    let sql = tables(&server, kind, "one") + ODD_SUMS;
+    let again = || topology(&sandbox, &sql).unwrap();
+    let crash_at =
+        |point, txid| sandbox.options().faults(&Faults::new().at(point, txid, Fault::Crash));
+    sandbox.write("in", "a,1\n");
+    expect_error(again().run(crash_at(Point::Prepared, 1)), &["crash"]);
+    assert!(stored(&server, kind, "one").is_empty(), "nothing shows before the commit");
+    expect_error(again().run(crash_at(Point::Committed, 1)), &["crash"]);
+
+    // The old sum's delete and the new one's insert are in one batch, across an outage.
+    let job = again().start(sandbox.options().follow(true)).unwrap();
+    wait_until("the committed row is written", || stored(&server, kind, "one") == only(1));
+    server.crash();
+    sandbox.append("in", "a,2\n");
+    wait_until("the job tries again", || job.summary().retries > 0);
+    server.restart();
+    wait_until("the row is replaced", || stored(&server, kind, "one") == only(3));
+    drop(job);
+
+    expect_error(
+        again().run(sandbox.options().state(sandbox.path("other"))),
+        &["another job", "has filled one"],
+    );
+    server.ask(if kind == Kind::Redis { "FLUSHALL" } else { "DELETE FROM leister_sinks" });
+    expect_error(again().run(sandbox.options()), &["has lost rows"]);
+}
+
+#[test]
+fn upserts_into_postgresql_are_exact() {
+    upserts_are_exact(Kind::Postgres);
+}
+
+#[test]
+fn upserts_into_redis_are_exact() {
+    upserts_are_exact(Kind::Redis);
+}
+
+#[test]
+fn a_table_with_no_key_gets_each_row_once_in_its_own_types() {
+    let server = Server::start(Kind::Postgres);
+    let columns =
+        "n INT, price DECIMAL(5, 2), seen TIMESTAMP_LTZ(3), d DATE, ok BOOLEAN, b BYTES, x DOUBLE";
+    for seed in 0..4 {
+        let sandbox = Sandbox::default();
+        server.ask("DROP TABLE IF EXISTS log; CREATE TABLE log (n int, price numeric, seen timestamptz, d date, ok bool, b bytea, x float8, id serial)");
+        sandbox.write(
+            "in",
+            String::from_iter(
+                (0..40).map(|n| format!("{n},1.5,2026-01-01T01:00+01,,yes,AP8=,1e10\n")),
+            ),
+        );
+        let sql = table("t", columns, "csv", "").replace("'t'", "'${input}'")
+            + &format!(
+                "CREATE TABLE o ({columns}) WITH ('connector' = 'jdbc', 'url' = '{}', 'table-name' = 'log');",
+                server.url()
+            )
+            + "INSERT INTO o SELECT * FROM t;";
+        run_through_crashes(
+            &topology(&sandbox, &sql).unwrap(),
+            &sandbox.options(),
+            &mut Rng::with_seed(seed),
+            4,
+        );
+        let found = server.ask("SELECT COUNT(*), SUM(n), price, seen AT TIME ZONE 'UTC', d, ok, b, x FROM log GROUP BY 3, 4, 5, 6, 7, 8");
+        assert_eq!(found, "40|780|1.50|2026-01-01 00:00:00||t|\\x00ff|10000000000\n");
+    }
+}
+
+#[test]
+fn a_row_that_the_database_refuses_is_not_committed_and_no_password_is_shown_or_stored() {
+    let (server, sandbox) = (Server::start_secure(Kind::Postgres), Sandbox::default());
+    sandbox.write("in", "a,1\nmuch too long,1\n");
+    let sql = tables(&server, Kind::Postgres, "short").replace("${input}", "in") + ODD_SUMS;
+    run(&sandbox, &sql.replace("'short'", "'missing'"), "")
+        .expect(2, &["there is no table missing"]);
+    let refused = run(&sandbox, &sql, "");
+    refused.expect(2, &["too long"]);
+    let mended = run(&sandbox, &sql.replace("FROM t", "FROM t WHERE CHAR_LENGTH(name) < 9"), "");
+    mended.expect(0, &["exactly-once"]);
+    assert_eq!(server.ask("SELECT * FROM short"), "a|1\n");
+    let state = sandbox
+        .contents("state")
+        .into_values()
+        .map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    let plan = crate::leister(&sandbox, "check job.sql").said;
+    assert!(state.chain([refused.said, mended.said, plan]).all(|text| !text.contains(PASSWORD)));
+}

@@ -1,0 +1,141 @@
+//! What `leister check` says, and what an edited job keeps.
+
+use crate::{leister, lines, run, table};
+use leister_acceptance::process::Ended;
+use leister_acceptance::sandbox::Sandbox;
+
+const TOTALS: &str =
+    "INSERT INTO totals SELECT name, SUM(n) FROM hits WHERE n > 0 GROUP BY name;\n";
+const HOURLY: &str = "INSERT INTO hourly SELECT name, COUNT(*) FROM TUMBLE(TABLE hits, DESCRIPTOR(ts), INTERVAL '1' HOUR) \
+                      WHERE n > 0 GROUP BY window_start, window_end, name;\n";
+
+fn tables() -> String {
+    table("hits", "name STRING, n INT, ts TIMESTAMP(3), WATERMARK FOR ts AS ts", "csv", "")
+        + &table("totals", "name STRING, n BIGINT, PRIMARY KEY (name) NOT ENFORCED", "csv", "")
+        + &table("hourly", "name STRING, n BIGINT", "csv", "")
+}
+
+fn check(sandbox: &Sandbox, sql: &str) -> Ended {
+    sandbox.write("job.sql", sql);
+    let before = sandbox.contents("");
+    let ended = leister(
+        sandbox,
+        if sandbox.path("state").exists() {
+            "check job.sql --state state"
+        } else {
+            "check job.sql"
+        },
+    );
+    assert!(sandbox.contents("") == before, "it has written");
+    ended
+}
+
+/// A job that has read two rows, and has left their window open.
+fn begun() -> Sandbox {
+    let sandbox = Sandbox::default();
+    sandbox.write("hits", "ann,1,2026-01-01 00:00\nbob,7,2026-01-01 00:01\n");
+    run(&sandbox, &(tables() + TOTALS + HOURLY), "--keep-open").expect(0, &[]);
+    sandbox.append(
+        "hits",
+        "ann,2,2026-01-01 00:02\nann,30,2026-01-01 00:03\nbob,1,2026-01-01 00:04\n",
+    );
+    sandbox
+}
+
+/// The names of states must be the same in every release, whatever its DataFusion.
+#[test]
+fn check_prints_the_plan_the_guarantee_and_what_grows() {
+    let joined = "CREATE MATERIALIZED VIEW pairs AS SELECT UPPER(a.name) AS who, COUNT(DISTINCT b.n) FILTER (WHERE b.n IN (1, 2)) \
+                  FROM hits a LEFT JOIN hits b ON a.n + 1 = b.n AND b.ts BETWEEN a.ts AND a.ts + INTERVAL '1' DAY GROUP BY UPPER(a.name);";
+    let ended = check(&Sandbox::default(), &(tables() + TOTALS + HOURLY + joined));
+    assert_eq!(ended.said, include_str!("check.txt"));
+    let bounded = format!(
+        "SET 'table.exec.state.ttl' = '1 d';{}SELECT COUNT(DISTINCT name) FROM hits",
+        tables()
+    );
+    check(&Sandbox::default(), &bounded)
+        .expect(0, &["without bound: none", "may lose printed lines"]);
+}
+
+#[test]
+fn editing_a_filter_and_adding_an_output_keep_the_state() {
+    let sandbox = begun();
+    let view =
+        "CREATE MATERIALIZED VIEW news AS SELECT name, COUNT(*) AS n FROM hits GROUP BY name;";
+    let edited = tables()
+        + view
+        + &(HOURLY.to_owned() + TOTALS).replace("n > 0", "n < 10 AND name <> 'cid'");
+    let ended = check(&sandbox, &edited);
+    ended.expect(
+        0,
+        &[
+            "keeps the spout hits",
+            "keeps the state totals-groups-",
+            "keeps the state hourly-windows-",
+            "adds the state news,",
+        ],
+    );
+    assert!(!ended.said.contains("drops"));
+    run(&sandbox, &edited, "").expect(0, &["resuming"]);
+    assert_eq!(sandbox.output("totals"), "ann,3\nbob,8\n");
+    assert_eq!(lines(&sandbox.output("hourly")), ["ann,2", "bob,2"]);
+    leister(&sandbox, "state get news ann --state state")
+        .expect(0, &[r#"{"key":"ann","value":{"name":"ann","n":2}}"#]);
+}
+
+#[test]
+fn a_row_that_an_edited_having_no_longer_passes_goes_at_its_next_change() {
+    let sandbox = begun();
+    run(&sandbox, &(tables() + &TOTALS.replace(';', " HAVING SUM(n) > 10;") + HOURLY), "")
+        .expect(0, &[]);
+    assert_eq!(sandbox.output("totals"), "ann,33\n");
+}
+
+#[test]
+fn a_changed_aggregate_is_refused_until_its_state_is_dropped() {
+    let sandbox = begun();
+    let edited = tables() + TOTALS + &HOURLY.replace("COUNT(*)", "MAX(n)");
+    let said = check(&sandbox, &edited).said;
+    let option = said.split("run with ").nth(1).unwrap().split(" to agree").next().unwrap();
+    assert!(option.starts_with("--drop-state hourly-windows-"), "{said}");
+    run(&sandbox, &edited, "").expect(2, &[option]);
+    run(&sandbox, &edited, option).expect(0, &[]);
+    assert_eq!(lines(&sandbox.output("hourly")), ["ann,30", "bob,1"]);
+    assert_eq!(sandbox.output("totals"), "ann,33\nbob,8\n");
+    check(&sandbox, &edited.replace("'path' = 'hits'", "'path' = 'other'"))
+        .expect(2, &["is refused: the spout \"hits\" was"]);
+}
+
+#[test]
+fn states_that_differ_only_in_a_filter_stay_apart_in_any_order() {
+    let sandbox = Sandbox::default();
+    let [small, large] = ["n < 5", "n >= 5"].map(|filter| {
+        HOURLY.replace("n > 0", filter).replace("name, COUNT", &format!("'{filter}', COUNT"))
+    });
+    sandbox.write("hits", "a,1,2026-01-01 00:00\na,2,2026-01-01 00:00\na,9,2026-01-01 00:00\n");
+    run(&sandbox, &(tables() + &small + &large), "--keep-open").expect(0, &[]);
+    run(&sandbox, &(tables() + &large + &small), "").expect(0, &[]);
+    assert_eq!(lines(&sandbox.output("hourly")), ["n < 5,2", "n >= 5,1"]);
+}
+
+/// What a release has stored must be read by every later one.
+#[test]
+fn aggregates_are_stored_in_forms_of_their_own() {
+    let sandbox = Sandbox::default();
+    sandbox.write("hits", "ann,-2,2026-01-01 00:00\n");
+    let calls =
+        "COUNT(*), SUM(n), AVG(n / 4e0), MAX(ts), COUNT(DISTINCT n), APPROX_COUNT_DISTINCT(n)";
+    let sql = format!(
+        "{}SELECT {calls} FROM TUMBLE(TABLE hits, DESCRIPTOR(ts), INTERVAL '1' DAY) GROUP BY name, window_start, window_end",
+        tables()
+    );
+    run(&sandbox, &sql, "--keep-open").expect(0, &[]);
+    let list = leister(&sandbox, "state list --state state").said;
+    let scan =
+        leister(&sandbox, &format!("state scan {} --state state", list.split(' ').next().unwrap()));
+    let value = r#"[{"count":1},{"exact":[1,-1,18446744073709551614]},{"float":[1,-0.5,0.0]},{"extreme":1767225600000},{"distinct":[-2]},{"sketch":{"hashes":[7789395919978777827]}}]"#;
+    assert_eq!(
+        scan.said,
+        format!("{{\"key\":\"ann\",\"namespace\":1767225600000,\"value\":{value}}}\n")
+    );
+}

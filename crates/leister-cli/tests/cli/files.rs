@@ -1,0 +1,237 @@
+//! SQL on files: as people save them, with bad records, and on the way out.
+
+use crate::{lines, run, table, topology};
+use fastrand::Rng;
+use leister::testing::{Fault, Faults, Point};
+use leister_acceptance::crashes::run_through_crashes;
+use leister_acceptance::sandbox::Sandbox;
+use leister_acceptance::{expect_error, saved};
+
+/// Copies `in` to CSV in `out`.
+fn copy(columns: &str, format: &str, options: &str) -> String {
+    table("t", columns, format, options).replace("'t'", "'${input}'")
+        + &table("o", columns, "csv", "").replace("'o'", "'${output}'")
+        + "INSERT INTO o SELECT * FROM t;"
+}
+
+fn copied(
+    columns: &str,
+    format: &str,
+    options: &str,
+    bytes: impl AsRef<[u8]>,
+) -> leister::Result<String> {
+    let sandbox = Sandbox::default();
+    sandbox.write("in", bytes);
+    topology(&sandbox, &copy(columns, format, options))?
+        .run(sandbox.options())
+        .map(|_| sandbox.output("out"))
+}
+
+#[test]
+fn files_as_people_save_them_give_the_rows_of_a_clean_one() {
+    let columns = "id INT, name STRING, price DECIMAL(6, 2), paid BOOLEAN, `at` TIMESTAMP(0)";
+    let clean = "1,\"Zoë €, \"\"Z\"\"\",1234.50,true,2026-03-14 15:09:00\n2,\"two\nlines\",,false,2026-01-02 00:00:00\n1300,NA,0.25,true,\n";
+    for (form, bytes) in saved::forms() {
+        let rows =
+            copied(columns, if form.starts_with("json") { "json" } else { "csv" }, "", bytes);
+        assert_eq!(rows.as_deref().map_err(ToString::to_string), Ok(clean), "{form}");
+    }
+}
+
+#[test]
+fn what_could_be_read_in_two_ways_is_refused_with_the_option_that_settles_it() {
+    for (columns, text, cause, option, rows) in [
+        (
+            "d DATE",
+            "01/02/2026\n",
+            "day or the month first",
+            "'csv.date-order' = 'dmy'",
+            "2026-02-01\n",
+        ),
+        (
+            "a STRING, x DOUBLE",
+            "a;x\nb;1,234\n",
+            "decimal comma or group",
+            "'csv.decimal-separator' = ','",
+            "b,1.234\n",
+        ),
+        (
+            "a STRING, x STRING",
+            "b;1,5\n",
+            "may be separated by commas",
+            "'csv.field-delimiter' = ';'",
+            "b,\"1,5\"\n",
+        ),
+    ] {
+        let sandbox = Sandbox::default();
+        sandbox.write("in", text);
+        let job = topology(&sandbox, &copy(columns, "csv", "")).unwrap();
+        let name = option.split(' ').next().unwrap();
+        expect_error(
+            job.run(sandbox.options().dead_letters(sandbox.path("dead"))),
+            &["in:", cause, name],
+        );
+        assert_eq!(copied(columns, "csv", &format!(", {option}"), text).unwrap(), rows);
+    }
+    expect_error(
+        copied("id INT, name STRING", "csv", "", "id,nme\n1,a\n"),
+        &["no column \"name\", but has \"nme\""],
+    );
+    let late_evidence = "01/02/2026\n".repeat(20_000) + "13/02/2026\n";
+    assert!(copied("d DATE", "csv", "", late_evidence).unwrap().starts_with("2026-02-01\n"));
+}
+
+#[test]
+fn a_restart_reads_a_file_as_the_first_run_did() {
+    let (sandbox, sql) = (Sandbox::default(), copy("d DATE, x DOUBLE", "csv", ""));
+    sandbox.write("in", "Report\nX;D\n1,5;14/03/2026\n");
+    topology(&sandbox, &sql).unwrap().run(sandbox.options()).unwrap();
+    // Looked at afresh, the file would now show both orders of day and month.
+    sandbox.append("in", "1,250;01/02/2026\n2;03/14/2026\n");
+    topology(&sandbox, &sql)
+        .unwrap()
+        .run(sandbox.options().dead_letters(sandbox.path("dead")))
+        .unwrap();
+    assert_eq!(sandbox.output("out"), "2026-03-14,1.5\n2026-02-01,1.25\n");
+    assert!(sandbox.output("dead").contains("the other way round"));
+}
+
+#[test]
+fn a_bad_record_is_named_with_its_file_line_column_and_reason() {
+    let deep = format!("{{\"more\":{}{}}}\n", "[".repeat(100_000), "]".repeat(100_000));
+    let long = format!("1,\"{}\"\n", "x".repeat(17 << 20));
+    for (format, text, phrases) in [
+        ("csv", "n,s\n1,\"a\nb\"\nx,c\n", ["in:4: ", "column \"n\": \"x\" is not an INT"]),
+        ("csv", "1,a\n3000000000,b\n", ["in:2: ", "is not an INT"]),
+        ("csv", "1,a\n2.5,b\n", ["in:2: ", "is not an INT"]),
+        ("csv", "1,a\n,b\n", ["in:2: ", "\"n\" has no value"]),
+        ("csv", "1,a\n2\n", ["in:2: ", "1 field, and 2 are expected"]),
+        ("csv", &long, ["in:1: ", "16 MiB"]),
+        ("json", "{\"n\":1}\n{\"n\":[1]}\n", ["in:2: ", "column \"n\": \"[1]\" is not an INT"]),
+        ("json", "[\n{\"n\":1},\n{\"n\":\n1,}\n]", ["in:3: ", "line 2 of the record"]),
+        ("json", "[{\"n\":1},\n{\"n\":", ["in:2: ", "ends inside this record"]),
+        ("json", "{\"n\":1}\n7\n", ["in:2: ", "expected an object"]),
+        ("json", &deep, ["in:1: ", "more than 128 deep"]),
+    ] {
+        expect_error(copied("n INT NOT NULL, s STRING", format, "", text), &phrases);
+    }
+}
+
+#[test]
+fn poison_records_become_dead_letters_once_and_leave_no_trace() {
+    let sandbox = Sandbox::default();
+    let row = |n| match n {
+        30 => b"30,\xff\n".to_vec(),
+        70 => b"70,0\n".to_vec(),
+        _ => format!("{n},2\n").into(),
+    };
+    sandbox.write("in", Vec::from_iter((1..=100).flat_map(row)));
+    let sql = table("t", "a INT, b INT", "csv", "").replace("'t'", "'${input}'")
+        + &table("o", "id INT, n BIGINT, total INT, PRIMARY KEY (id) NOT ENFORCED", "csv", "")
+            .replace("'o'", "'${output}'")
+        + "INSERT INTO o SELECT 1, COUNT(*), SUM(2 * a / b) FROM t;";
+    let job = topology(&sandbox, &sql).unwrap();
+    expect_error(
+        job.run(sandbox.options().batch_size(10)),
+        &["in:30: ", "column \"b\"", "--dead-letters"],
+    );
+
+    let options = sandbox.options().batch_size(10).dead_letters(sandbox.path("dead"));
+    let crash = Faults::new().at(Point::Prepared, 7, Fault::Crash);
+    expect_error(job.run(options.clone().faults(&crash)), &["crash"]);
+    job.run(options).unwrap();
+    assert_eq!(sandbox.output("out"), "1,98,4950\n");
+    let letters = sandbox.json_output("dead");
+    let field = |at: usize, name: &str| letters[at][name].as_str().unwrap();
+    assert_eq!((letters.len(), field(0, "hex"), field(1, "record")), (2, "33302cff", "70,0"));
+    assert!(
+        field(1, "position").ends_with("in:70") && field(1, "reason").contains("division by zero")
+    );
+}
+
+#[test]
+fn a_result_that_does_not_fit_stops_the_job_at_its_record() {
+    let sandbox = Sandbox::default();
+    sandbox.write("t", "1\n2147483647\n");
+    for (query, phrase) in [
+        ("n + 1", "t:2: "),
+        ("CAST(n AS SMALLINT)", "does not fit SMALLINT"),
+        ("SUM(n)", "a SUM does not fit INT"),
+        ("1 / (n - 1)", "t:1: "),
+    ] {
+        run(
+            &sandbox,
+            &format!("{}SELECT {query} FROM t", table("t", "n INT", "csv", "")),
+            "--fresh",
+        )
+        .expect(1, &[phrase]);
+    }
+}
+
+#[test]
+fn csv_is_quoted_and_can_keep_a_spreadsheet_from_running_cells() {
+    let values = "('=1+1', -5), ('@x', NULL), (NULL, NULL), ('a;\"b\"', 1), ('plain', 2)";
+    for (options, rows) in [
+        ("", "=1+1,-5\n@x,\n\"\",\n\"a;\"\"b\"\"\",1\nplain,2\n"),
+        (
+            ", 'csv.escape-formulas' = 'true', 'csv.header' = 'true', 'csv.field-delimiter' = ';'",
+            "\"'-s\";n\n\"'=1+1\";-5\n\"'@x\";\n\"\";\n\"a;\"\"b\"\"\";1\nplain;2\n",
+        ),
+    ] {
+        let sandbox = Sandbox::default();
+        run(
+            &sandbox,
+            &format!(
+                "{}INSERT INTO o VALUES {values}",
+                table("o", "`-s` STRING, n INT", "csv", options)
+            ),
+            "",
+        )
+        .expect(0, &[]);
+        assert_eq!(sandbox.output("o"), rows);
+    }
+}
+
+#[test]
+fn parquet_is_written_once_through_crashes_and_read_back_by_name() {
+    let columns = "id INT, price DECIMAL(20, 2), x DOUBLE, seen TIMESTAMP_LTZ(0), d DATE, b BYTES, r ROW<tags ARRAY<STRING>, m MAP<INT, FLOAT>>";
+    let row = |id| {
+        format!(
+            r#"{{"id":{id},"price":123456789012345678.25,"x":"NaN","seen":"2026-01-01 00:00:07Z","d":null,"b":"AP8=","r":{{"tags":["é",null],"m":{{"4":0.1}}}}}}"#
+        ) + "\n"
+    };
+    let text = String::from_iter((10..40).map(row));
+    for (seed, key) in [(1, ""), (2, ""), (3, ""), (4, ", PRIMARY KEY (id) NOT ENFORCED")] {
+        let sandbox = Sandbox::default();
+        sandbox.write("in", &text);
+        let sql = table("t", columns, "json", "").replace("'t'", "'${input}'")
+            + &table("o", &format!("{columns}{key}"), "parquet", "").replace("'o'", "'${output}'")
+            + "INSERT INTO o SELECT * FROM t;";
+        let options = sandbox.options().roll_interval(std::time::Duration::ZERO);
+        run_through_crashes(
+            &topology(&sandbox, &sql).unwrap(),
+            &options,
+            &mut Rng::with_seed(seed),
+            4,
+        );
+        assert!(
+            sandbox.list("out").iter().all(|name| name.ends_with(".parquet")),
+            "{:?}",
+            sandbox.list("out")
+        );
+
+        let back = table("`out`", &columns.replace("id INT", "ID BIGINT"), "parquet", "")
+            .replace("'`out`'", "'out'")
+            + &table("back", columns, "json", "").replace("id INT", "id BIGINT")
+            + "INSERT INTO back SELECT * FROM `out`;";
+        sandbox.write("back.sql", &back);
+        crate::leister(&sandbox, "run back.sql --batch-size 7").expect(0, &[]);
+        assert_eq!(lines(&sandbox.output("back")), lines(&text));
+        sandbox.write("back.sql", back.replacen("price", "prize", 1));
+        crate::leister(&sandbox, "run back.sql --state other --fresh")
+            .expect(2, &["already holds"]);
+        std::fs::remove_dir_all(sandbox.path("back")).unwrap();
+        crate::leister(&sandbox, "run back.sql --fresh")
+            .expect(1, &["no column prize; did you mean price?"]);
+    }
+}

@@ -1,0 +1,146 @@
+//! Every file in `tests/sql` is a job with its input and its expected rows, in comments:
+//!
+//! ```text
+//! -- file TABLE/NAME     the lines below, indented, are ${input}/TABLE/NAME
+//! -- rows TABLE          the lines below are those in ${output}/TABLE, in any order
+//! ```
+
+use crate::{lines, topology};
+use fastrand::Rng;
+use leister_acceptance::crashes::run_through_crashes;
+use leister_acceptance::sandbox::Sandbox;
+use leister_acceptance::sorted;
+use serde_json::Value;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+struct Case {
+    path: PathBuf,
+    sql: String,
+}
+
+fn cases() -> Vec<Case> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/sql");
+    let paths = sorted(folder.read_dir().unwrap().map(|entry| entry.unwrap().path()));
+    assert!(!paths.is_empty());
+    paths
+        .into_iter()
+        .map(|path| Case { sql: std::fs::read_to_string(&path).unwrap(), path })
+        .collect()
+}
+
+impl Case {
+    fn sections(&self, kind: &str) -> Vec<(&str, String)> {
+        let start = format!("\n-- {kind} ");
+        let sections = self.sql.split(&start).skip(1).map(|section| {
+            let (name, rest) = section.split_once('\n').unwrap();
+            let own = rest
+                .lines()
+                .map_while(|line| line.strip_prefix("--   ").or((line == "--").then_some("")));
+            (name, own.map(|line| format!("{line}\n")).collect())
+        });
+        Vec::from_iter(sections)
+    }
+
+    /// Has `run` fill `out` from `in`, and compares what `compared` makes of each line.
+    fn check(&self, how: &str, compared: fn(&str) -> String, run: impl FnOnce(&Sandbox)) {
+        println!("{} {how}", self.path.display());
+        let (sandbox, expected) = (Sandbox::default(), self.sections("rows"));
+        self.sections("file")
+            .iter()
+            .for_each(|(name, text)| sandbox.write(&format!("in/{name}"), text));
+        run(&sandbox);
+        assert_eq!(sandbox.list("out"), sorted(expected.iter().map(|(name, _)| *name)));
+        for (name, rows) in expected {
+            let [written, rows] = [sandbox.output(&format!("out/{name}")), rows]
+                .map(|it| sorted(lines(&it).into_iter().map(compared)));
+            assert_eq!(written, rows, "{name} of {} {how}", self.path.display());
+        }
+    }
+}
+
+#[test]
+fn each_job_gives_its_rows() {
+    for case in cases() {
+        case.check("straight", str::to_owned, |sandbox| {
+            topology(sandbox, &case.sql).unwrap().run(sandbox.options()).unwrap();
+        });
+    }
+}
+
+#[test]
+fn each_job_gives_its_rows_in_tiny_batches() {
+    for case in cases() {
+        case.check("in tiny batches", str::to_owned, |sandbox| {
+            topology(sandbox, &case.sql)
+                .unwrap()
+                .run(sandbox.options().batch_size(1).workers(3))
+                .unwrap();
+        });
+    }
+}
+
+#[test]
+fn each_job_gives_its_rows_through_crashes_at_changing_worker_counts() {
+    for (number, case) in cases().iter().enumerate() {
+        for seed in (0..4).map(|round| 4 * number as u64 + round) {
+            case.check(&format!("with the seed {seed}"), str::to_owned, |sandbox| {
+                run_through_crashes(
+                    &topology(sandbox, &case.sql).unwrap(),
+                    &sandbox.options(),
+                    &mut Rng::with_seed(seed),
+                    3,
+                );
+            });
+        }
+    }
+}
+
+/// A row without what writers are free to choose: quotes, the order of a map, and how a number is
+/// spelt.
+fn content(line: &str) -> String {
+    fn plain(value: Value) -> Value {
+        match value {
+            Value::Number(number) => number.as_f64().into(),
+            Value::Array(items) => items.into_iter().map(plain).collect(),
+            Value::Object(members) => {
+                members.into_iter().map(|(name, it)| (name, plain(it))).collect()
+            }
+            other => other,
+        }
+    }
+    if line.starts_with('{') {
+        return plain(serde_json::from_str(line).unwrap()).to_string();
+    }
+    let row = csv::Reader::from_reader(line.as_bytes()).headers().unwrap().clone();
+    format!(
+        "{:?}",
+        Vec::from_iter(
+            row.iter().map(|cell| cell.parse::<f64>().map_or(cell.into(), |it| it.to_string()))
+        )
+    )
+}
+
+#[test]
+#[ignore = "it needs Java, and takes minutes"]
+fn flink_gives_the_same_rows() {
+    let only = std::env::var("ONLY").unwrap_or_default();
+    for case in cases().iter().filter(|case| case.path.to_string_lossy().contains(&only)) {
+        case.check("on Flink", content, |sandbox| {
+            let mut flink =
+                Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../bench/bench.py"));
+            flink.arg("sql").arg(&case.path);
+            for (name, folder) in [("input", "in"), ("output", "out")] {
+                flink.args(["--var", &format!("{name}={}", sandbox.path(folder).display())]);
+            }
+            // Flink streams no updating result into files.
+            assert!(
+                flink
+                    .args(case.sql.contains("PRIMARY KEY").then_some("--batch"))
+                    .status()
+                    .unwrap()
+                    .success()
+            );
+        });
+    }
+}

@@ -1,0 +1,49 @@
+//! The `leister` command, and SQL, as users meet them.
+
+mod command;
+mod databases;
+mod edits;
+mod files;
+mod folder;
+mod refusals;
+mod tools;
+
+use leister::{Result, Topology};
+use leister_acceptance::process::{Ended, Process};
+use leister_acceptance::sandbox::Sandbox;
+use leister_sql::SqlJob;
+
+const LEISTER: &str = env!("CARGO_BIN_EXE_leister");
+
+fn leister(sandbox: &Sandbox, args: &str) -> Ended {
+    Process::start(sandbox, LEISTER, args).wait()
+}
+
+/// Writes `job.sql`, and runs it with the state in `state`.
+fn run(sandbox: &Sandbox, sql: &str, options: &str) -> Ended {
+    sandbox.write("job.sql", sql);
+    leister(sandbox, &format!("run job.sql --state state {options}"))
+}
+
+/// The job in this process, where `${input}` and `${output}` are the folders `in` and `out`.
+fn topology(sandbox: &Sandbox, sql: &str) -> Result<Topology> {
+    let variables = [("input", "in"), ("output", "out")]
+        .into_iter()
+        .filter(|(name, _)| sql.contains(&format!("${{{name}}}")));
+    let variables = variables
+        .map(|(name, folder)| (name.into(), sandbox.path(folder).display().to_string()))
+        .collect();
+    let topology = Topology::new("job");
+    SqlJob::new("job", "job.sql", sql, &variables)?.build(&topology, false).map(|_| topology)
+}
+
+/// A table in the file or folder that has its name. `more` are further options.
+fn table(name: &str, columns: &str, format: &str, more: &str) -> String {
+    format!(
+        "CREATE TABLE {name} ({columns}) WITH ('connector' = 'filesystem', 'path' = '{name}', 'format' = '{format}'{more});\n"
+    )
+}
+
+fn lines(text: &str) -> Vec<&str> {
+    leister_acceptance::sorted(text.lines())
+}

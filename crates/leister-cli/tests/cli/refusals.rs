@@ -1,0 +1,222 @@
+//! Mistakes, and SQL that is not supported: each is refused by name and place before anything runs.
+
+use crate::{leister, run, table, topology};
+use leister::ErrorKind;
+use leister_acceptance::sandbox::Sandbox;
+
+fn tables() -> String {
+    table(
+        "hits",
+        "name STRING, n INT, r ROW<inner_n INT>, seen TIMESTAMP(3), ts TIMESTAMP(3), WATERMARK FOR ts AS ts",
+        "json",
+        "",
+    ) + &table("names", "name STRING, n BIGINT", "csv", "")
+        + &table("keyed", "name STRING, n BIGINT, PRIMARY KEY (name) NOT ENFORCED", "csv", "")
+}
+
+/// In each statement, `^` stands where the caret must.
+const MISTAKES: &[(&str, &str)] = &[
+    ("SELECT ^nmae FROM hits", "no column nmae; did you mean name?"),
+    ("SELECT UPPER(^h.Name) FROM hits h", "did you mean h.name?"),
+    ("SELECT name FROM hits WHERE ^nn > 1", "did you mean n?"),
+    ("SELECT ^r.iner_n FROM hits", "no field iner_n; did you mean inner_n?"),
+    ("SELECT n FROM ^hitz", "no table hitz; did you mean hits?"),
+    ("INSERT INTO ^nmes SELECT name, n FROM hits", "did you mean names?"),
+    ("SELECT ^UPER(name) FROM hits", "no function UPER; did you mean UPPER?"),
+    ("SELECT 1 + ^UPPER(n) FROM hits", "UPPER cannot take INT"),
+    ("SELECT n FROM hits WHERE ^name = 1", "cannot mix STRING and INT"),
+    ("SELECT n FROM hits WHERE ^n", "must be a BOOLEAN"),
+    ("SELECT n FROM hits WHERE ^COUNT(n) > 1", "ggregate"),
+    ("SELECT ^name, COUNT(*) FROM hits GROUP BY n", "GROUP BY"),
+    ("SELECT name FROM hits GROUP BY ^1", "not their numbers"),
+    ("SELECT ^name FROM hits, names", "several tables have a column name"),
+    ("SELECT CASE WHEN n > 1 THEN 1 ^2 END FROM hits", "expected END"),
+    ("SELECT n, ^FROM hits", "expected an expression"),
+    ("SELECT n FROM hits WHERE name = ^\"ann\"", "single quotes"),
+    ("SELECT ^'open FROM hits", "nterminated"),
+    ("^SELCT n FROM hits", "did you mean SELECT?"),
+    ("SELECT CAST(n AS ^BIGNIT) FROM hits", "did you mean BIGINT?"),
+    ("SELECT ^CAST('x' AS INT) FROM hits", "\"x\" is not an INT"),
+    ("SELECT ^CAST(n AS TIMESTAMP(3)) FROM hits", "TO_TIMESTAMP_LTZ"),
+    ("SELECT ts + INTERVAL ^'5 minutes' FROM hits", "INTERVAL '5' MINUTE"),
+    ("SELECT ^REGEXP(name, 'a(?=b)') FROM hits", "look-around"),
+    ("SELECT ^DATE_FORMAT(ts, 'yyyy-MM-ddTHH') FROM hits", "T is not supported in a pattern"),
+    ("SELECT ^JSON_VALUE(name, '$..a') FROM hits", "not supported"),
+    ("SELECT ^LISTAGG(name) FROM hits", "LISTAGG is not supported"),
+    ("SELECT ^ROW_NUMBER() OVER (ORDER BY ts) FROM hits", "OVER is not supported"),
+    ("SELECT n FROM hits ORDER BY ^n", "ORDER BY is not supported"),
+    ("SELECT n FROM hits LIMIT ^3", "LIMIT is not supported"),
+    ("SELECT n FROM hits EXCEPT ^SELECT n FROM hits", "EXCEPT is not supported"),
+    ("SELECT n FROM hits WHERE ^n IN (SELECT n FROM names)", "subquery"),
+    ("SELECT n FROM hits GROUP BY ROLLUP (^n)", "ROLLUP is not supported"),
+    (
+        "SELECT COUNT(*) FROM hits GROUP BY ^TUMBLE(ts, INTERVAL '1' HOUR)",
+        "write FROM TUMBLE(TABLE",
+    ),
+    ("SELECT n FROM hits ^/*+ OPTIONS('a' = 'b') */", "a hint is not supported"),
+    (
+        "SELECT h.n FROM hits h JOIN names ON ^h.name = names.name",
+        "without both bounds on event time",
+    ),
+    (
+        "SELECT a.n FROM hits a JOIN hits b ON ^a.seen BETWEEN b.ts AND b.ts",
+        "hits.seen has no watermark",
+    ),
+    (
+        "SELECT a.n FROM hits a LEFT JOIN hits b ON a.ts = b.ts AND ^a.n < b.n",
+        "the ON of an outer join",
+    ),
+    ("^SELECT SUM(c) FROM (SELECT COUNT(*) AS c FROM hits GROUP BY n)", "over the updating result"),
+    ("^SELECT name FROM hits UNION ALL SELECT n FROM hits", "CAST them to one type"),
+    ("SELECT n FROM TUMBLE(TABLE hits, DESCRIPTOR(^seen), INTERVAL '1' HOUR)", "has no watermark"),
+    ("SELECT n FROM ^TUMBLE(TABLE hits, DESCRIPTOR(ts), INTERVAL '1' MONTH)", "days or less"),
+    ("SELECT n FROM ^TUMBEL(TABLE hits, DESCRIPTOR(ts), INTERVAL '1' DAY)", "did you mean TUMBLE?"),
+    (
+        "SELECT n FROM ^HOP(TABLE hits, DESCRIPTOR(ts), INTERVAL '1' SECOND, INTERVAL '1' DAY)",
+        "86400 windows, and the limit is 10000",
+    ),
+    (
+        "^SELECT n FROM SESSION(TABLE hits, DESCRIPTOR(ts), INTERVAL '1' DAY)",
+        "SESSION needs a GROUP BY",
+    ),
+    (
+        "^SELECT MAX(window_end) FROM TUMBLE(TABLE hits, DESCRIPTOR(ts), INTERVAL '1' DAY) GROUP BY window_start, window_end",
+        "known only after",
+    ),
+    (
+        "INSERT INTO ^names SELECT name, COUNT(*) FROM hits GROUP BY name",
+        "give names a PRIMARY KEY",
+    ),
+    (
+        "INSERT INTO ^keyed SELECT name, COUNT(*) FROM hits GROUP BY name, n",
+        "would overwrite one another",
+    ),
+    ("INSERT INTO ^names SELECT n, name FROM hits", "the column name of names is STRING"),
+    ("INSERT INTO ^names SELECT name FROM hits", "takes 2 columns"),
+    ("^INSERT OVERWRITE names SELECT name, n FROM hits", "INSERT OVERWRITE is not supported"),
+    ("^DROP TABLE hits", "DROP is not supported"),
+    ("CREATE MATERIALIZED VIEW ^v AS SELECT n FROM hits", "needs a GROUP BY"),
+    ("CREATE VIEW ^hits AS SELECT 1", "already"),
+    ("SET ^'table.local-timezone' = 'UTC'", "did you mean table.local-time-zone?"),
+    ("SET 'table.local-time-zone' = ^'Europe/Pariss'", "did you mean Europe/Paris?"),
+    ("SELECT ^'${day}' FROM hits", "pass --var day=VALUE"),
+    ("CREATE TABLE t (n INT) WITH ('connector' = ^'filesytem')", "did you mean filesystem?"),
+    (
+        "CREATE TABLE t (n INT) WITH ('connector' = 'filesystem', ^'pth' = 'a')",
+        "did you mean path?",
+    ),
+    (
+        "CREATE TABLE t (n INT) WITH ('connector' = 'filesystem', 'path' = ^'s3://a')",
+        "s3:// is not supported",
+    ),
+    (
+        "CREATE TABLE t (n INT) WITH ('connector' = 'stdin', 'format' = 'csv', ^'csv.heder' = 'true')",
+        "did you mean csv.header?",
+    ),
+    (
+        "CREATE TABLE t (n INT) WITH ('connector' = 'stdin', 'format' = 'csv', ^'csv.ignore-parse-errors' = 'true')",
+        "--dead-letters",
+    ),
+    (
+        "CREATE TABLE t (n INT) WITH ('connector' = 'datagen', ^'fields.m.min' = '1')",
+        "did you mean fields.n.min?",
+    ),
+    (
+        "CREATE TABLE t (^n ARRAY<INT>) WITH ('connector' = 'stdin', 'format' = 'csv')",
+        "CSV cannot hold a nested type",
+    ),
+    (
+        "CREATE TABLE t (n INT) ^PARTITIONED BY (n) WITH ('connector' = 'print')",
+        "PARTITIONED BY is not supported",
+    ),
+    (
+        "CREATE TABLE t (n INT, PRIMARY KEY (^m) NOT ENFORCED) WITH ('connector' = 'print')",
+        "no column m",
+    ),
+    (
+        "CREATE TABLE t (n BIGINT, WATERMARK FOR ^n AS n) WITH ('connector' = 'datagen')",
+        "TO_TIMESTAMP_LTZ(n, 3)",
+    ),
+];
+
+#[test]
+fn a_mistake_is_named_with_its_line_and_column() {
+    let mut misses = Vec::new();
+    for (marked, phrase) in MISTAKES {
+        let (column, sql) = (marked.find('^').unwrap() + 1, marked.replace('^', ""));
+        let error = topology(&Sandbox::default(), &(tables() + &sql)).expect_err(marked);
+        let (message, place) = (error.to_string(), format!("job.sql:4:{column}: "));
+        assert_eq!(error.kind(), ErrorKind::Usage);
+        if !message.starts_with(&place) || !message.contains(phrase) {
+            misses.push(format!("{marked}\n{message}"));
+        }
+    }
+    assert!(misses.is_empty(), "{}", misses.join("\n\n"));
+}
+
+#[test]
+fn the_command_shows_a_caret_exits_with_2_and_writes_nothing() {
+    let sandbox = Sandbox::default();
+    let ended =
+        run(&sandbox, &(tables() + "INSERT INTO names\n\tSELECT '日本', nn FROM hits;"), "");
+    ended.expect(
+        2,
+        &["job.sql:5:15: ", "\n 5 |  SELECT '日本', nn FROM hits;\n   |                 ^\n"],
+    );
+    assert_eq!(sandbox.list(""), ["job.sql"]);
+    leister(&sandbox, "check missing.sql").expect(2, &["missing.sql", "check the path"]);
+    run(&sandbox, "SELECT 1", "--var day=1").expect(2, &["the job has no ${day}"]);
+}
+
+#[test]
+fn a_password_is_not_shown_with_its_line() {
+    for login in [
+        "'url' = 'redis://:hunter2@h'",
+        "'url' = 'redis://h', 'password' = 'hunter2'",
+        "'url' = 'redis://h?password=hunter2'",
+    ] {
+        let sql = format!(
+            "CREATE TABLE t (n INT PRIMARY KEY) WITH ('connector' = 'redis',\n{login}, 'x' = '')"
+        );
+        let message = topology(&Sandbox::default(), &sql).unwrap_err().to_string();
+        assert!(message.contains("*******") && !message.contains("hunter2"), "{message}");
+    }
+}
+
+#[test]
+fn sql_past_a_limit_is_refused_and_sql_within_it_runs() {
+    let sandbox = Sandbox::default();
+    let doubled = (1..40)
+        .map(|n| format!(", t{n} AS (SELECT * FROM t{0} UNION ALL SELECT * FROM t{0})", n - 1));
+    for (sql, phrase) in [
+        (format!("SELECT {}1{}", "(".repeat(5000), ")".repeat(5000)), "nested too deeply"),
+        (format!("SELECT 1{}", " + 1".repeat(9000)), "100 deep at most"),
+        (
+            format!("SELECT {}1{}", "CAST(".repeat(3000), " AS INT)".repeat(3000)),
+            "nested too deeply",
+        ),
+        (format!("SELECT 1{}", ", 1".repeat(10_000)), "20000 words and signs"),
+        (format!("SELECT 1{}", " UNION ALL SELECT 1".repeat(4000)), "400 selects and tables"),
+        (
+            format!("WITH t0 AS (SELECT 1){} SELECT * FROM t39", String::from_iter(doubled)),
+            "400 selects and tables",
+        ),
+        (
+            tables() + &format!("SELECT {}n{} FROM hits", "NULLIF(".repeat(40), ", 1)".repeat(40)),
+            "too large",
+        ),
+        (
+            format!("SELECT CAST(NULL AS {}INT{})", "ARRAY<".repeat(900), ">".repeat(900)),
+            "16 deep at most",
+        ),
+        (" ".repeat(2 << 20), "1 MiB long at most"),
+    ] {
+        run(&sandbox, &sql, "").expect(2, &[phrase]);
+    }
+    let deep = format!(
+        "SELECT n{} AS total FROM (VALUES (2)) AS t (n) WHERE n = 2{}",
+        " + n".repeat(95),
+        " OR n = 9".repeat(1000)
+    );
+    run(&sandbox, &deep, "").expect(0, &[r#"{"total":192}"#]);
+}

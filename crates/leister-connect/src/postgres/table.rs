@@ -1,0 +1,140 @@
+//! Rows in a table that the user has made. Its stamp is a row of `leister_sinks`.
+
+use super::Postgres;
+use crate::table::{Change, Stamp, TableShape, TableWriter};
+use leister::{Error, Result};
+use serde_json::{Map, Value};
+use tokio_postgres::types::Type;
+
+const STATEMENT_ROWS: usize = 10_000;
+
+fn quoted(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+impl Postgres {
+    /// The table as SQL spells it, and its own names for the job's columns.
+    fn find(&self, shape: &TableShape) -> Result<(String, Vec<String>)> {
+        let select = "SELECT attrelid::regclass::text, attname::text FROM pg_attribute
+                      WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped";
+        let rows = self.query(select, &[(&shape.name, Type::TEXT)])?.unwrap_or_default();
+        let refuse = |why: String| Error::usage(format!("{}: {why}", self.address));
+        let first = rows
+            .first()
+            .ok_or_else(|| refuse(format!("there is no table {}; create it", shape.name)))?;
+        let own = rows.iter().map(|row| self.column(row, 1)).collect::<Result<Vec<String>>>()?;
+        let column = |name: &String| {
+            let found =
+                [name.clone(), name.to_lowercase()].into_iter().find(|name| own.contains(name));
+            found.ok_or_else(|| {
+                refuse(format!("{} has no column {name}, but has {own:?}", shape.name))
+            })
+        };
+        Ok((self.column(first, 0)?, shape.columns.iter().map(column).collect::<Result<_>>()?))
+    }
+
+    /// The server converts each value as it would one that was typed into that column.
+    fn write(&self, shape: &TableShape, changes: &[Change], even_if_none: bool) -> Result<()> {
+        let (table, columns) = self.find(shape)?;
+        let key = Vec::from_iter(shape.key.iter().map(|&at| columns[at].clone()));
+        let list = |names: &[String], prefix: &str| {
+            Vec::from_iter(names.iter().map(|it| format!("{prefix}{}", quoted(it)))).join(", ")
+        };
+        let (all, rows) =
+            (list(&columns, ""), format!("json_populate_recordset(NULL::{table}, $1::json)"));
+        let mut insert = format!("INSERT INTO {table} ({all}) SELECT {all} FROM {rows}");
+        if !key.is_empty() {
+            insert += &format!(
+                " ON CONFLICT ({}) DO UPDATE SET ({all}) = ROW({})",
+                list(&key, ""),
+                list(&columns, "excluded.")
+            );
+        }
+        let delete = format!(
+            "DELETE FROM {table} own USING {rows} gone WHERE ({}) = ({})",
+            list(&key, "own."),
+            list(&key, "gone.")
+        );
+        for (statement, names, deletes) in [(delete, &key, true), (insert, &columns, false)] {
+            let objects =
+                Vec::from_iter(changes.iter().filter_map(|change| match (change, deletes) {
+                    (Change::Delete(cells), true) | (Change::Put(cells), false) => Some(cells),
+                    _ => None,
+                }));
+            for cells in
+                objects.chunks(STATEMENT_ROWS).chain((even_if_none && !deletes).then_some(&[][..]))
+            {
+                let object = |cells: &&Vec<_>| {
+                    Map::from_iter(
+                        names.iter().cloned().zip(cells.iter().cloned().map(Value::from)),
+                    )
+                };
+                let json = Value::from_iter(cells.iter().map(object)).to_string();
+                self.query(&statement, &[(&json, Type::TEXT)])?
+                    .ok_or_else(|| Error::retry(format!("{table} has gone")))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl TableWriter for Postgres {
+    fn claim_table(&mut self, shape: &TableShape) -> Result<()> {
+        let (table, _) = self.find(shape)?;
+        self.write(shape, &[], true).map_err(|error| {
+            match error.to_string().contains("ON CONFLICT") {
+                true => Error::usage(format!(
+                    "{}: {table} needs the same PRIMARY KEY as the job gives it",
+                    self.address
+                )),
+                false => error,
+            }
+        })?;
+        self.query("BEGIN", &[])?;
+        self.query("SELECT pg_advisory_xact_lock(hashtext('leister_sinks'))", &[])?;
+        self.query("CREATE TABLE IF NOT EXISTS leister_sinks (name text PRIMARY KEY, owner bigint NOT NULL, number bigint NOT NULL)", &[])?;
+        let name = [(&table as _, Type::TEXT)];
+        let take = format!(
+            "INSERT INTO leister_sinks VALUES ($1, 0, 0) ON CONFLICT (name) DO UPDATE SET owner = 0, number = 0
+             WHERE leister_sinks.owner = 0 OR NOT EXISTS (SELECT FROM {table}) RETURNING name"
+        );
+        if self.query(&take, &name)?.is_none_or(|taken| taken.is_empty()) {
+            return Err(Error::usage(format!(
+                "{}: another job, or an earlier state of this one, has filled {table}; empty it, pass the --state that \
+                 wrote it, or delete its row in leister_sinks to write over it",
+                self.address
+            )));
+        }
+        self.commit()
+    }
+
+    fn begin(&mut self, shape: &TableShape) -> Result<Stamp> {
+        self.query("BEGIN", &[])?;
+        let select =
+            "SELECT owner, number FROM leister_sinks WHERE name = to_regclass($1)::text FOR UPDATE";
+        match self.query(select, &[(&shape.name, Type::TEXT)])?.unwrap_or_default().first() {
+            Some(row) => Ok(Stamp { owner: self.column(row, 0)?, number: self.column(row, 1)? }),
+            None => Ok(Stamp { owner: 0, number: -1 }),
+        }
+    }
+
+    fn apply(
+        &mut self,
+        shape: &TableShape,
+        changes: &[Change],
+        Stamp { owner, number }: Stamp,
+    ) -> Result<()> {
+        self.write(shape, changes, false)?;
+        let update =
+            "UPDATE leister_sinks SET owner = $2, number = $3 WHERE name = to_regclass($1)::text";
+        self.query(
+            update,
+            &[(&shape.name, Type::TEXT), (&owner, Type::INT8), (&number, Type::INT8)],
+        )
+        .map(drop)
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        self.query("COMMIT", &[]).map(drop)
+    }
+}

@@ -1,0 +1,169 @@
+//! What `leister check` prints.
+
+use crate::connectors::Connector;
+use crate::plan::describe;
+use crate::plan::relation::{Node, Relation};
+use crate::plan::{Plan, Target};
+use crate::run::nodes::Nodes;
+use leister::internal::Fate;
+use std::collections::BTreeSet;
+
+struct Report<'a> {
+    nodes: Nodes<'a>,
+    lines: Vec<String>,
+    /// The nodes whose inputs have been shown.
+    shown: BTreeSet<*const Node>,
+}
+
+impl Report<'_> {
+    fn line(&mut self, depth: usize, text: &str) {
+        let plain = text
+            .chars()
+            .map(|c| if c.is_control() { c.escape_debug().to_string() } else { c.into() });
+        self.lines.push("  ".repeat(depth) + &String::from_iter(plain));
+    }
+
+    /// Each line gets its rows from those that are indented under it.
+    fn relation(&mut self, relation: &Relation, mut depth: usize) {
+        for step in
+            relation.steps.iter().rev().filter_map(|step| describe::step(step, &relation.slots))
+        {
+            self.line(depth, &step);
+            depth += 1;
+        }
+        let (node, name) = (&*relation.node, self.nodes.name(&relation.node).unwrap_or_default());
+        let text = match node {
+            Node::Single(_) => "one row".into(),
+            Node::Table(table) => {
+                let delay = table.watermark.iter().map(|(_, delay)| {
+                    format!(", watermark {} behind", humantime::format_duration(*delay))
+                });
+                format!(
+                    "read {}: {}{}",
+                    table.schema.name,
+                    table.connector.describe(),
+                    String::from_iter(delay)
+                )
+            }
+            Node::Union(_) => "all of".into(),
+            Node::Groups(groups) => {
+                let (input, first) =
+                    (&groups.input, groups.keys + 3 * usize::from(groups.window.is_some()));
+                let results = if groups.calls.is_empty() {
+                    "one row".into()
+                } else {
+                    relation.texts(&Vec::from_iter(first..first + groups.calls.len()))
+                };
+                let keys = (groups.keys > 0)
+                    .then(|| format!(" for each {}", input.texts(&input.output[..groups.keys])));
+                let window = groups.window.as_ref().map(|it| {
+                    format!(" in {} on {}", describe::shape(it.shape), input.slots[it.time].text)
+                });
+                format!(
+                    "{results}{}{} [{name}]",
+                    keys.unwrap_or_default(),
+                    window.unwrap_or_default()
+                )
+            }
+            Node::Join(join) => {
+                let ([left, right], (lower, upper)) = (&join.sides, join.bounds_ms);
+                let kind = [["inner", "right"], ["left", "full"]][usize::from(left.is_kept)]
+                    [usize::from(right.is_kept)];
+                let keys = format!(
+                    "({}) = ({})",
+                    left.input.texts(&left.keys),
+                    right.input.texts(&right.keys)
+                );
+                format!(
+                    "{kind} join on {keys}, the second {lower} to {upper} ms after the first [{name}]"
+                )
+            }
+        };
+        let is_new = self.shown.insert(node) || node.inputs().is_empty();
+        self.line(depth, &if is_new { text } else { text + ", as above" });
+        node.inputs()
+            .into_iter()
+            .filter(|_| is_new)
+            .for_each(|(input, _)| self.relation(input, depth + 1));
+    }
+
+    fn section(&mut self, title: &str, lines: Vec<String>) {
+        self.lines.push(format!("\n{title}:{}", if lines.is_empty() { " none" } else { "" }));
+        lines.iter().for_each(|line| self.line(1, line));
+    }
+
+    fn unbounded(&self, plan: &Plan) -> Vec<String> {
+        let groups = self.nodes.all.iter().filter_map(|node| {
+            let Node::Groups(groups) = node else { return None };
+            let grows_with =
+                match (groups.keys > 0, groups.calls.iter().any(|(call, _)| call.is_distinct)) {
+                    _ if groups.window.is_some() || !plan.settings.state_ttl.is_zero() => {
+                        return None;
+                    }
+                    (false, false) => return None,
+                    (_, true) => "each group and each DISTINCT value".into(),
+                    (true, false) => {
+                        format!("each {}", groups.input.texts(&groups.input.output[..groups.keys]))
+                    }
+                };
+            Some(format!(
+                "{}: a row for {grows_with}; use a window, or SET 'table.exec.state.ttl'",
+                self.nodes.name(node)?
+            ))
+        });
+        let outputs = plan.outputs.iter().filter_map(|output| {
+            let name = match &output.target {
+                Target::Table(table) if matches!(table.connector, Connector::Files(..)) => {
+                    &table.schema.name
+                }
+                Target::Table(_) => return None,
+                Target::View(name) => name,
+                Target::Screen => "the SELECT",
+            };
+            let key = output.key.as_ref().filter(|key| !key.is_empty())?;
+            Some(format!("{name}: the current row for each {}", output.relation.texts(key)))
+        });
+        groups.chain(outputs).collect()
+    }
+}
+
+/// `fates` are those of a state folder, if one was given.
+pub(crate) fn report(
+    plan: &Plan,
+    guarantee: &str,
+    fates: Option<&[(&str, String, Fate)]>,
+) -> String {
+    let mut report =
+        Report { nodes: Nodes::of(plan), lines: vec!["Plan:".into()], shown: BTreeSet::new() };
+    for output in &plan.outputs {
+        let (relation, verb) =
+            (&output.relation, if output.key.is_some() { "update" } else { "append to" });
+        let target = match &output.target {
+            Target::Table(table) => {
+                format!("{verb} {}: {}", table.schema.name, table.connector.describe())
+            }
+            Target::View(name) => format!("keep the view {name}"),
+            Target::Screen => "print".into(),
+        };
+        report.line(1, &target);
+        report.line(2, &format!("select {}", relation.texts(&relation.output)));
+        report.relation(relation, 3);
+    }
+    report.lines.push(format!("\nGuarantee: {guarantee}"));
+    report.section("State that grows without bound", report.unbounded(plan));
+    let fate = |(kind, name, fate): &(&str, String, Fate)| match fate {
+        Fate::Kept => format!("keeps the {kind} {name}"),
+        Fate::New if *kind == "spout" => {
+            format!("adds the spout {name}, which reads from the start")
+        }
+        Fate::New => {
+            format!("adds the {kind} {name}, which gets only the input that is still unread")
+        }
+        Fate::Dropped => format!("drops the {kind} {name}; run with --drop-state {name} to agree"),
+        Fate::Refused(why) => format!("is refused: {why}"),
+    };
+    fates.inspect(|fates| {
+        report.section("Against the state, the job", fates.iter().map(fate).collect())
+    });
+    report.lines.join("\n") + "\n"
+}

@@ -1,0 +1,170 @@
+//! What a table's options say about where its rows are, and the spouts and sinks for each kind.
+
+mod database;
+mod datagen;
+mod formats;
+mod options;
+mod parquet;
+pub(crate) mod print;
+mod reader;
+mod writer;
+
+pub(crate) use writer::Writer;
+
+use crate::data::Row;
+use crate::data::types::Type;
+use crate::mistake::{Mistake, Result, refuse};
+use crate::syntax::statements::Setting;
+use arrow::datatypes::{Field, Fields};
+use formats::Format;
+use jiff::tz::TimeZone;
+use leister::{Stream, Topology, internal};
+use options::Options;
+use reader::Reader;
+use sqlparser::tokenizer::Span;
+use std::path::PathBuf;
+
+const NAMES: [&str; 7] = ["blackhole", "datagen", "filesystem", "jdbc", "print", "redis", "stdin"];
+
+/// A table's columns that are not computed.
+#[derive(Clone)]
+pub(crate) struct Schema {
+    pub name: String,
+    pub columns: Vec<Column>,
+    /// Places among the physical columns.
+    pub key: Vec<usize>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Column {
+    pub name: String,
+    pub ty: Type,
+    pub not_null: bool,
+    pub metadata: Option<String>,
+    pub place: Span,
+}
+
+impl Schema {
+    /// The columns that are in the records themselves.
+    pub fn physical(&self) -> impl Iterator<Item = &Column> + Clone {
+        self.columns.iter().filter(|column| column.metadata.is_none())
+    }
+
+    pub fn fields(&self) -> Fields {
+        self.physical().map(|column| Field::new(&column.name, column.ty.clone(), true)).collect()
+    }
+
+    fn expect_flat(&self, what: &str) -> Result<()> {
+        match self.columns.iter().find(|column| column.ty.is_nested()) {
+            Some(column) => Err(Mistake::new(format!(
+                "{what} cannot hold a nested type; use a STRING, and JSON_STRING to fill it"
+            ))
+            .at(column.place)),
+            None => Ok(()),
+        }
+    }
+}
+
+pub(crate) enum Connector {
+    Files(PathBuf, Format),
+    Stdin(Format),
+    Datagen(datagen::Generator),
+    Print { prefix: String },
+    Blackhole,
+    Database(database::Target),
+}
+
+impl Connector {
+    pub fn new(schema: &Schema, settings: Vec<Setting>, zone: &TimeZone) -> Result<Self> {
+        let mut options = Options::new(settings)?;
+        let name = options
+            .need("connector", "filesystem", |name| options::choose("connector", name, &NAMES))?;
+        let connector = match name {
+            "filesystem" => {
+                let path = options.need("path", "FILE OR FOLDER", formats::local_path)?;
+                Self::Files(path, Format::new(schema, &mut options, zone)?)
+            }
+            "stdin" => Self::Stdin(Format::new(schema, &mut options, zone)?),
+            "datagen" => Self::Datagen(datagen::Generator::new(schema, &mut options, zone)?),
+            "print" => Self::Print {
+                prefix: options.text("print-identifier").map_or(String::new(), |it| it + "> "),
+            },
+            "blackhole" => Self::Blackhole,
+            _ => Self::Database(database::Target::new(name, schema, &mut options)?),
+        };
+        if matches!(&connector, Self::Stdin(format) if format.name() == "parquet") {
+            refuse!("Parquet cannot be read from a pipe; give a path");
+        }
+        for column in &schema.columns {
+            reader::check_metadata(column, name == "filesystem")?;
+        }
+        options.finish().map(|()| connector)
+    }
+
+    pub fn expect_readable(&self, schema: &Schema) -> Result<()> {
+        match self {
+            Self::Files(..) | Self::Stdin(_) | Self::Datagen(_) => Ok(()),
+            _ => refuse!(
+                "{} can only be inserted into, since it is {}",
+                schema.name,
+                self.describe()
+            ),
+        }
+    }
+
+    pub fn expect_writable(&self, schema: &Schema) -> Result<()> {
+        match self {
+            Self::Stdin(_) | Self::Datagen(_) => {
+                refuse!("{} can only be read, since it is {}", schema.name, self.describe())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether it takes updates with no key.
+    pub fn takes_any_change(&self) -> bool {
+        matches!(self, Self::Print { .. } | Self::Blackhole)
+    }
+
+    /// Whether its input never ends, even without `--follow`.
+    pub fn is_endless(&self) -> bool {
+        matches!(self, Self::Datagen(generator) if generator.rows.is_none())
+    }
+
+    pub fn describe(&self) -> String {
+        match self {
+            Self::Files(path, format) => format!("{} at {}", format.name(), path.display()),
+            Self::Stdin(format) => format!("{} on standard input", format.name()),
+            Self::Datagen(_) => "generated".into(),
+            Self::Print { .. } => "printed".into(),
+            Self::Blackhole => "discarded".into(),
+            Self::Database(target) => target.describe(),
+        }
+    }
+
+    /// Rows with the columns at the places `wanted`, which rise.
+    pub fn read(
+        &self,
+        topology: &Topology,
+        name: &str,
+        schema: &Schema,
+        wanted: &[usize],
+    ) -> Stream<Row> {
+        match self {
+            Self::Files(path, format) => {
+                topology.stream(name, internal::input(path, Reader::new(schema, format, wanted)))
+            }
+            Self::Stdin(format) => {
+                topology.accept(leister::Guarantee::AtMostOnce);
+                topology.stream(name, internal::stdin_as(Reader::new(schema, format, wanted)))
+            }
+            Self::Datagen(generator) => topology.stream(name, generator.spout(wanted)),
+            _ => unreachable!("the plan has checked that it can be read"),
+        }
+    }
+}
+
+/// One row with no columns.
+pub(crate) fn single_row(topology: &Topology, name: &str) -> Stream<Row> {
+    topology.stream(name, datagen::Generator::single().spout(&[]))
+}

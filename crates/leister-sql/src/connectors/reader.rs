@@ -1,0 +1,283 @@
+//! Decoding records into rows. A column that the job does not use is not parsed.
+
+use super::formats::{Csv, Format, Kind};
+use super::{Column, Schema, parquet};
+use crate::data::json::{self, Name};
+use crate::data::text::{Reading, Unreadable};
+use crate::data::types::{self, Type};
+use crate::data::{Row, Value};
+use crate::mistake::{self, Mistake};
+use leister::internal::{self, CellKind, CsvColumns, Decoder, Layout, Piece, Sample};
+use leister::{Emitter, Error, Result};
+use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, Visitor};
+use serde_json::value::RawValue;
+use smallvec::SmallVec;
+use std::io::Read;
+use std::sync::Once;
+
+const METADATA: [&str; 4] = ["file.modification-time", "file.name", "file.path", "file.size"];
+
+pub(super) fn check_metadata(column: &Column, is_file: bool) -> mistake::Result<()> {
+    let ty = match column.metadata.as_deref() {
+        None => return Ok(()),
+        Some(_) if !is_file => {
+            return Err(Mistake::new("only the filesystem connector has metadata").at(column.place));
+        }
+        Some("file.name" | "file.path") => Type::Utf8,
+        Some("file.size") => Type::Int64,
+        Some("file.modification-time") => types::timestamp(types::unit(3), true),
+        Some(other) => return Err(Mistake::unknown("metadata", other, METADATA).at(column.place)),
+    };
+    if ty == column.ty {
+        Ok(())
+    } else {
+        Err(Mistake::new(format!("this metadata is {}", types::name(&ty))).at(column.place))
+    }
+}
+
+/// A physical column that the job uses.
+struct Wanted {
+    column: Column,
+    /// Its place among the physical columns, and in a row.
+    physical: usize,
+    in_row: usize,
+}
+
+pub(super) struct Reader {
+    format: Format,
+    csv: CsvColumns,
+    wanted: Vec<Wanted>,
+    /// For each value of a row: the metadata that it is, if any.
+    metadata: Vec<Option<String>>,
+    warning: Once,
+}
+
+impl Reader {
+    pub fn new(schema: &Schema, format: &Format, places: &[usize]) -> Self {
+        let kind = |column: &Column| match &column.ty {
+            Type::Date32 | Type::Timestamp(..) => CellKind::Date,
+            ty if ty.is_numeric() => CellKind::Fraction,
+            _ => CellKind::Text,
+        };
+        let (delimiter, header) = if let Kind::Csv(csv) = &format.kind {
+            (csv.delimiter, csv.header)
+        } else {
+            (None, None)
+        };
+        let csv = CsvColumns {
+            names: schema.physical().map(|column| column.name.clone()).collect(),
+            kinds: schema.physical().map(kind).collect(),
+            delimiter,
+            header,
+            delimiter_option: "give the table 'csv.field-delimiter'",
+        };
+        let columns = || places.iter().map(|&at| &schema.columns[at]);
+        let wanted = columns().enumerate().filter_map(|(in_row, column)| {
+            Some(Wanted {
+                column: column.clone(),
+                physical: csv.names.iter().position(|it| *it == column.name)?,
+                in_row,
+            })
+        });
+        let (wanted, metadata) =
+            (wanted.collect(), columns().map(|column| column.metadata.clone()).collect());
+        Self { format: format.clone(), csv, wanted, metadata, warning: Once::new() }
+    }
+
+    /// A row with the file's metadata, and otherwise nulls.
+    fn blank_row(&self, piece: &Piece) -> Row {
+        let file = || std::fs::metadata(piece.path).ok();
+        let value = |key: &str| match key {
+            "file.path" => Some(Value::text(&piece.path.to_string_lossy())),
+            "file.name" => Some(Value::text(&piece.path.file_name()?.to_string_lossy())),
+            "file.size" => Some(Value::wide(file()?.len().into())),
+            _ => Some(Value::Int(
+                jiff::Timestamp::try_from(file()?.modified().ok()?).ok()?.as_millisecond(),
+            )),
+        };
+        self.metadata.iter().map(|key| key.as_deref().and_then(value).unwrap_or_default()).collect()
+    }
+
+    #[inline]
+    fn fill(
+        &self,
+        blank: &Row,
+        mut read: impl FnMut(usize, &Type) -> Result<Value, Unreadable>,
+    ) -> Result<Row> {
+        let mut row = Row::with_capacity(blank.len() + 1);
+        blank
+            .iter()
+            .for_each(|value| row.push(if value.is_null() { Value::Null } else { value.clone() }));
+        for (at, Wanted { column, in_row, .. }) in self.wanted.iter().enumerate() {
+            row[*in_row] = read(at, &column.ty).map_err(|why| why.in_column(&column.name))?;
+            if column.not_null && row[*in_row].is_null() {
+                return Err(Error::input(format!(
+                    "column {:?} has no value, and is NOT NULL",
+                    column.name
+                )));
+            }
+        }
+        Ok(row)
+    }
+
+    /// Where each wanted column is in a file's rows.
+    fn csv_places(&self, header: &[String]) -> Result<Vec<usize>> {
+        let places = self.csv.places(header);
+        if places.iter().all(Option::is_none) && [0, places.len()].contains(&header.len()) {
+            return Ok(self.wanted.iter().map(|it| it.physical).collect());
+        }
+        let place = |Wanted { column, physical, .. }: &Wanted| {
+            places[*physical].ok_or_else(|| {
+                let unused = header.iter().enumerate().filter(|(at, _)| !places.contains(&Some(*at)));
+                let unused = Vec::from_iter(unused.map(|(_, name)| name.as_str()));
+                let has = mistake::nearest(&column.name, &unused).map_or(format!("{unused:?}"), |near| format!("{near:?}"));
+                Error::input(format!(
+                    "the header has no column {:?}, but has {}; rename it in the file or in the table",
+                    column.name,
+                    internal::shorten(&has)
+                ))
+            })
+        };
+        self.wanted.iter().map(place).collect()
+    }
+
+    fn decode_csv(
+        &self,
+        piece: &Piece,
+        csv: &Csv,
+        reading: &Reading,
+        out: &mut Emitter<Row>,
+    ) -> Result<()> {
+        let places = self.csv_places(&piece.layout.header);
+        let places = places.map_err(|error| {
+            internal::firm(Error::input(format!("{}: {error}", internal::show(piece.path))))
+        })?;
+        let blank = self.blank_row(piece);
+        piece.each_row(self.csv.names.len(), out, |cells| {
+            self.fill(&blank, |at, ty| match str::from_utf8(&cells[places[at]]) {
+                Ok(cell) if csv.null.as_deref() == Some(cell) => Ok(Value::Null),
+                Ok(cell) => reading.cell(cell, ty),
+                Err(_) => Err(Unreadable::new(
+                    "it is neither UTF-8 nor Windows-1252; save the file as UTF-8".into(),
+                )),
+            })
+        })
+    }
+
+    fn decode_json(&self, piece: &Piece, reading: &Reading, out: &mut Emitter<Row>) {
+        let blank = self.blank_row(piece);
+        piece.each_text(out, |text, out| {
+            let (mut parser, mut found) = (
+                serde_json::Deserializer::from_str(text),
+                SmallVec::from_elem("null", self.wanted.len()),
+            );
+            match (Members { wanted: &self.wanted, found: &mut found })
+                .deserialize(&mut parser)
+                .and_then(|()| parser.end())
+            {
+                Err(_) if text.trim_ascii().is_empty() => return Ok(false),
+                Err(error) => return Err(internal::explain_json(&error, text)),
+                Ok(()) if json::is_too_deep(text) => {
+                    return Err(Error::input(format!(
+                        "the record is nested more than {} deep",
+                        json::MAX_DEPTH
+                    )));
+                }
+                Ok(()) => self.warning.call_once(|| self.warn_of_near_names(text, piece)),
+            }
+            out.emit(self.fill(&blank, |at, ty| json::read(found[at], ty, reading))?);
+            Ok(true)
+        });
+    }
+
+    /// A field that is missing is null, which would hide a misspelt column.
+    fn warn_of_near_names(&self, record: &str, piece: &Piece) {
+        let Ok(json::Members(members)) = serde_json::from_str(record) else { return };
+        let names = Vec::from_iter(members.iter().map(|(name, _)| &*name.0));
+        let unused = Vec::from_iter(
+            names.iter().copied().filter(|name| self.csv.names.iter().all(|it| it != name)),
+        );
+        for Wanted { column, .. } in
+            self.wanted.iter().filter(|it| !names.contains(&&*it.column.name))
+        {
+            if let Some(near) = mistake::nearest(&column.name, &unused) {
+                tracing::warn!(
+                    "{}: a record has the field {near:?} but no {:?}, which is NULL there",
+                    internal::show(piece.path),
+                    column.name
+                );
+            }
+        }
+    }
+}
+
+/// Finds the wanted members of an object, and leaves them unparsed.
+struct Members<'a, 'de> {
+    wanted: &'a [Wanted],
+    found: &'a mut SmallVec<[&'de str; 8]>,
+}
+
+impl<'de> DeserializeSeed<'de> for Members<'_, 'de> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, from: D) -> Result<(), D::Error> {
+        from.deserialize_map(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Members<'_, 'de> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("an object")
+    }
+
+    #[inline]
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        while let Some(Name(name)) = map.next_key()? {
+            match self.wanted.iter().position(|it| it.column.name == *name) {
+                Some(at) => self.found[at] = map.next_value::<&RawValue>()?.get(),
+                None => _ = map.next_value::<IgnoredAny>()?,
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Decoder for Reader {
+    type Record = Row;
+
+    fn detect(&self, sample: &Sample) -> Result<Option<Layout>> {
+        match self.format.kind {
+            Kind::Csv(_) => self.csv.detect(sample),
+            Kind::Json { .. } => Ok(internal::detect_json(sample, true)),
+            Kind::Raw | Kind::Parquet => Ok(Some(Layout { western: true, ..Layout::default() })),
+        }
+    }
+
+    fn decode(&self, piece: &Piece, out: &mut Emitter<Row>) -> Result<()> {
+        let (mut reading, found) = (self.format.reading.clone(), piece.layout.habits);
+        reading.habits.day_first = reading.habits.day_first.or(found.day_first);
+        reading.habits.decimal_comma = reading.habits.decimal_comma.or(found.decimal_comma);
+        match &self.format.kind {
+            Kind::Csv(csv) => self.decode_csv(piece, csv, &reading, out)?,
+            Kind::Json { .. } | Kind::Parquet => self.decode_json(piece, &reading, out),
+            Kind::Raw => {
+                let blank = self.blank_row(piece);
+                piece.each_text(out, |line, out| {
+                    self.fill(&blank, |_, _| Ok(Value::text(line)))
+                        .map(|row| out.emit(row))
+                        .map(|()| true)
+                });
+            }
+        }
+        Ok(())
+    }
+
+    fn unpack(&self, file: &std::fs::File) -> std::io::Result<Option<Box<dyn Read + Send>>> {
+        let names = || Vec::from_iter(self.wanted.iter().map(|it| &*it.column.name));
+        matches!(self.format.kind, Kind::Parquet)
+            .then(|| parquet::as_json_lines(file.try_clone()?, &names()))
+            .transpose()
+    }
+}

@@ -1,0 +1,139 @@
+//! Values to Arrow arrays and back.
+
+use super::Value;
+use super::types::{self, Type};
+use arrow::array::*;
+use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::datatypes::*;
+use datafusion_common::ScalarValue;
+use std::sync::Arc;
+
+/// Runs `$body` with `$arrow` as the Arrow type of any SQL type whose values are `Value::Int`.
+macro_rules! with_integers {
+    ($ty:expr, $arrow:ident => $body:expr, _ => $other:expr) => {
+        with_integers!(@ $ty, $arrow, $body, $other,
+            Type::Int8 => Int8Type,
+            Type::Int16 => Int16Type,
+            Type::Int32 => Int32Type,
+            Type::Int64 => Int64Type,
+            Type::Date32 => Date32Type,
+            Type::Time32(_) => Time32MillisecondType,
+            Type::Duration(_) => DurationMillisecondType,
+            Type::Interval(_) => IntervalYearMonthType,
+            Type::Timestamp(TimeUnit::Second, _) => TimestampSecondType,
+            Type::Timestamp(TimeUnit::Millisecond, _) => TimestampMillisecondType,
+            Type::Timestamp(TimeUnit::Microsecond, _) => TimestampMicrosecondType,
+            Type::Timestamp(TimeUnit::Nanosecond, _) => TimestampNanosecondType)
+    };
+    (@ $ty:expr, $arrow:ident, $body:expr, $other:expr, $($pattern:pat => $own:ty),*) => {
+        match $ty {
+            $($pattern => {
+                type $arrow = $own;
+                $body
+            })*
+            _ => $other,
+        }
+    };
+}
+
+/// The numbers of an array whose values are `Value::Int`. What stands at a null is unspecified.
+pub(crate) fn integers(array: &dyn Array) -> Option<Vec<i64>> {
+    with_integers!(array.data_type(), T => {
+        Some(array.as_primitive::<T>().values().iter().map(|&it| i64::from(it)).collect())
+    }, _ => None)
+}
+
+/// The reverse of `integers`. The numbers must fit the type.
+pub(crate) fn of_integers(
+    numbers: impl Iterator<Item = i64>,
+    nulls: Option<NullBuffer>,
+    ty: &Type,
+) -> ArrayRef {
+    with_integers!(ty, T => {
+        let numbers = numbers.map(|number| number as <T as ArrowPrimitiveType>::Native).collect();
+        Arc::new(PrimitiveArray::<T>::new(numbers, nulls).with_data_type(ty.clone()))
+    }, _ => Arc::new(NullArray::new(numbers.count())))
+}
+
+pub(crate) fn to_array(values: &[&Value], ty: &Type) -> ArrayRef {
+    let (all, parts) = (values.iter(), types::parts(ty));
+    let has_nulls = || all.clone().any(|value| value.is_null());
+    let nulls = || has_nulls().then(|| all.clone().map(|value| !value.is_null()).collect());
+    match ty {
+        Type::Boolean => Arc::new(BooleanArray::from_iter(all.map(|it| it.as_bool()))),
+        Type::Float32 => {
+            Arc::new(Float32Array::from_iter(all.map(|it| Some(it.as_float()? as f32))))
+        }
+        Type::Float64 => Arc::new(Float64Array::from_iter(all.map(|it| it.as_float()))),
+        Type::Decimal128(..) => Arc::new(
+            Decimal128Array::from_iter(all.map(|it| it.as_wide())).with_data_type(ty.clone()),
+        ),
+        Type::Utf8 => Arc::new(StringArray::from_iter(all.map(|it| it.as_str()))),
+        Type::Binary => Arc::new(BinaryArray::from_iter(all.map(|it| it.as_bytes()))),
+        Type::List(field) => {
+            let offsets = OffsetBuffer::from_lengths(all.clone().map(|it| it.items().len()));
+            let items = to_array(&Vec::from_iter(all.clone().flat_map(|it| it.items())), parts[0]);
+            Arc::new(ListArray::new(field.clone(), offsets, items, nulls()))
+        }
+        Type::Struct(fields) => {
+            let columns = parts.iter().enumerate().map(|(at, ty)| {
+                let field = all.clone().map(|it| it.items().get(at).unwrap_or(&Value::Null));
+                to_array(&Vec::from_iter(field), ty)
+            });
+            Arc::new(StructArray::new(fields.clone(), columns.collect(), nulls()))
+        }
+        Type::Map(field, _) if let Type::Struct(fields) = field.data_type() => {
+            let offsets = OffsetBuffer::from_lengths(all.clone().map(|it| it.entries().len()));
+            let entries = all.clone().flat_map(|it| it.entries());
+            let (keys, items): (Vec<_>, Vec<_>) = entries.map(|(key, item)| (key, item)).unzip();
+            let columns = vec![to_array(&keys, parts[0]), to_array(&items, parts[1])];
+            let entries = StructArray::new(fields.clone(), columns, None);
+            Arc::new(MapArray::new(field.clone(), offsets, entries, nulls(), false))
+        }
+        _ => of_integers(all.clone().map(|it| it.as_int().unwrap_or(0)), nulls(), ty),
+    }
+}
+
+pub(crate) fn to_values(array: &dyn Array) -> Vec<Value> {
+    fn each<T>(
+        items: impl IntoIterator<Item = Option<T>>,
+        value: impl Fn(T) -> Value,
+    ) -> Vec<Value> {
+        items.into_iter().map(|item| item.map_or(Value::Null, &value)).collect()
+    }
+    let valid = || (0..array.len()).map(|at| array.is_valid(at).then_some(at));
+    match array.data_type() {
+        Type::Boolean => each(array.as_boolean(), Value::Bool),
+        Type::Float32 => each(array.as_primitive::<Float32Type>(), |it| Value::float(it.into())),
+        Type::Float64 => each(array.as_primitive::<Float64Type>(), Value::float),
+        Type::Decimal128(..) => each(array.as_primitive::<Decimal128Type>(), Value::wide),
+        Type::Utf8 => each(array.as_string::<i32>(), Value::text),
+        Type::Binary => each(array.as_binary::<i32>(), |bytes| Value::Bytes(bytes.into())),
+        Type::List(_) => {
+            each(array.as_list::<i32>().iter(), |it| Value::List(to_values(&it).into()))
+        }
+        Type::Struct(_) => {
+            let fields = Vec::from_iter(array.as_struct().columns().iter().map(|it| to_values(it)));
+            each(valid(), |at| Value::List(fields.iter().map(|field| field[at].clone()).collect()))
+        }
+        Type::Map(..) => each(array.as_map().iter(), |entries| {
+            let [keys, items] = [0, 1].map(|at| to_values(entries.column(at)));
+            Value::Map(keys.into_iter().zip(items).collect())
+        }),
+        _ => match integers(array) {
+            Some(numbers) if array.null_count() == 0 => {
+                numbers.into_iter().map(Value::Int).collect()
+            }
+            Some(numbers) => each(valid(), |at| Value::Int(numbers[at])),
+            None => vec![Value::Null; array.len()],
+        },
+    }
+}
+
+pub(crate) fn to_scalar(value: &Value, ty: &Type) -> ScalarValue {
+    ScalarValue::try_from_array(&to_array(&[value], ty), 0).expect("SQL's types all have scalars")
+}
+
+pub(crate) fn of_scalar(scalar: &ScalarValue) -> Value {
+    scalar.to_array().map_or(Value::Null, |array| to_values(&array).swap_remove(0))
+}

@@ -1,0 +1,11 @@
+//! SQL's types and values, and their forms in Arrow, text and JSON.
+
+pub(crate) mod arrays;
+pub(crate) mod decimal;
+pub(crate) mod json;
+pub(crate) mod text;
+pub(crate) mod time;
+pub(crate) mod types;
+mod value;
+
+pub(crate) use value::{Row, Value};

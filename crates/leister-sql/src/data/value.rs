@@ -1,0 +1,184 @@
+//! A value as it is in rows, keys and state. Its stored form owes nothing to Arrow or DataFusion.
+
+use leister::text::Text;
+use serde::de::{self, MapAccess, SeqAccess};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use smallvec::SmallVec;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+pub(crate) type Row = SmallVec<[Value; 4]>;
+
+/// What it means depends on its column's type.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Value {
+    #[default]
+    Null,
+    Bool(bool),
+    /// An integer, a decimal without its point, or a count of days, months or fractions of seconds.
+    Int(i64),
+    /// The bits of an `f64`.
+    Float(u64),
+    /// A string, or the digits of a decimal that is too large for `Int`.
+    Text(Text),
+    Bytes(Arc<[u8]>),
+    /// An array, or the fields of a row.
+    List(Arc<[Value]>),
+    Map(Arc<[(Value, Value)]>),
+}
+
+impl Value {
+    pub fn float(number: f64) -> Self {
+        Self::Float(number.to_bits())
+    }
+
+    pub fn text(text: &str) -> Self {
+        Self::Text(text.into())
+    }
+
+    pub fn wide(number: i128) -> Self {
+        i64::try_from(number).map_or_else(|_| Self::text(&number.to_string()), Self::Int)
+    }
+
+    /// One value as itself, and any other number of them as a list.
+    #[inline]
+    pub fn key(mut parts: impl ExactSizeIterator<Item = Self>) -> Self {
+        if parts.len() == 1 {
+            parts.next().unwrap_or_default()
+        } else {
+            Self::List(parts.collect())
+        }
+    }
+
+    /// The parts that `key` was given.
+    pub fn key_parts(&self, count: usize) -> &[Self] {
+        if count == 1 { std::slice::from_ref(self) } else { self.items() }
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(self, Self::Null)
+    }
+
+    #[inline]
+    pub fn as_int(&self) -> Option<i64> {
+        if let Self::Int(number) = self { Some(*number) } else { None }
+    }
+
+    #[inline]
+    pub fn as_wide(&self) -> Option<i128> {
+        self.as_int().map(i128::from).or_else(|| self.as_str()?.parse().ok())
+    }
+
+    pub fn as_float(&self) -> Option<f64> {
+        if let Self::Float(bits) = self { Some(f64::from_bits(*bits)) } else { None }
+    }
+
+    pub fn as_bool(&self) -> Option<bool> {
+        if let Self::Bool(truth) = self { Some(*truth) } else { None }
+    }
+
+    #[inline]
+    pub fn as_str(&self) -> Option<&str> {
+        if let Self::Text(text) = self { Some(text) } else { None }
+    }
+
+    pub fn as_bytes(&self) -> Option<&[u8]> {
+        if let Self::Bytes(bytes) = self { Some(bytes) } else { None }
+    }
+
+    pub fn items(&self) -> &[Self] {
+        if let Self::List(items) = self { items } else { &[] }
+    }
+
+    pub fn entries(&self) -> &[(Self, Self)] {
+        if let Self::Map(entries) = self { entries } else { &[] }
+    }
+}
+
+impl Hash for Value {
+    #[inline]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        match self {
+            Self::Text(text) => text.hash(hasher),
+            Self::Int(number) => number.hash(hasher),
+            other => other.hash_rare(hasher),
+        }
+    }
+}
+
+impl Value {
+    #[inline(never)]
+    fn hash_rare<H: Hasher>(&self, hasher: &mut H) {
+        match self {
+            Self::Bool(truth) => truth.hash(hasher),
+            Self::Float(bits) => bits.hash(hasher),
+            Self::Bytes(bytes) => bytes.hash(hasher),
+            Self::List(items) => items.hash(hasher),
+            Self::Map(entries) => entries.hash(hasher),
+            Self::Null | Self::Int(_) | Self::Text(_) => hasher.write_u8(0xff),
+        }
+    }
+}
+
+impl Serialize for Value {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Null => out.serialize_unit(),
+            Self::Bool(truth) => out.serialize_bool(*truth),
+            Self::Int(number) => out.serialize_i64(*number),
+            Self::Float(bits) => out.serialize_f64(f64::from_bits(*bits)),
+            Self::Text(text) => text.serialize(out),
+            Self::Bytes(bytes) => out.serialize_bytes(bytes),
+            Self::List(items) => out.collect_seq(items.iter()),
+            Self::Map(entries) => out.collect_map(entries.iter().map(|(key, value)| (key, value))),
+        }
+    }
+}
+
+struct Visitor;
+
+macro_rules! visit {
+    ($($method:ident($name:ident: $from:ty) => $value:expr;)*) => {$(
+        fn $method<E>(self, $name: $from) -> Result<Value, E> {
+            Ok($value)
+        }
+    )*};
+}
+
+impl<'de> de::Visitor<'de> for Visitor {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("a SQL value")
+    }
+
+    visit! {
+        visit_bool(truth: bool) => Value::Bool(truth);
+        visit_i64(number: i64) => Value::Int(number);
+        visit_u64(number: u64) => Value::wide(number.into());
+        visit_i128(number: i128) => Value::wide(number);
+        visit_f64(number: f64) => Value::float(number);
+        visit_str(text: &str) => Value::text(text);
+        visit_bytes(bytes: &[u8]) => Value::Bytes(bytes.into());
+    }
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
+        let items = std::iter::from_fn(|| items.next_element().transpose());
+        items.collect::<Result<_, _>>().map(Value::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
+        let entries = std::iter::from_fn(|| entries.next_entry().transpose());
+        entries.collect::<Result<_, _>>().map(Value::Map)
+    }
+}
+
+impl<'de> Deserialize<'de> for Value {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_any(Visitor)
+    }
+}

@@ -1,0 +1,160 @@
+//! Converting between types.
+
+use super::kernel::{Outcome, some};
+use super::{Call, Functions, Typed};
+use crate::data::text::{self, Reading};
+use crate::data::types::{self, Type};
+use crate::data::{Value, arrays, decimal, time};
+use crate::mistake::{Mistake, Result, refuse};
+use crate::syntax::type_names;
+use arrow::datatypes::i256;
+use jiff::tz::TimeZone;
+
+pub(super) const FUNCTIONS: Functions = &[("CAST|TRY_CAST", cast)];
+
+fn cast(mut call: Call) -> Result<Typed> {
+    let ty = type_names::named(&call.constant_text(1)?)?;
+    let length = call.constant_text(2).ok().and_then(|length| length.parse::<u16>().ok());
+    let (pads, value) = (call.args.len() > 3, call.args.swap_remove(0));
+    let converted = convert(value, &ty, call.zone, call.name == "TRY_CAST")?;
+    let Some(length) = length.map(usize::from) else { return Ok(converted) };
+    let name = format!("{}({length})", if pads { "CHAR" } else { "VARCHAR" });
+    Call { name: &name, args: vec![converted], zone: call.zone }.text(move |args| match pads {
+        true => some(format!("{:length$.length$}", args.text(0))),
+        false => some(format!("{:.length$}", args.text(0))),
+    })
+}
+
+pub(crate) fn to(value: Typed, ty: &Type, zone: &TimeZone) -> Result<Typed> {
+    convert(value, ty, zone, false)
+}
+
+/// Whether a column of type `to` takes values of type `from` with no cast.
+pub(crate) fn is_assignable(from: &Type, to: &Type) -> bool {
+    match types::paired_parts(from, to) {
+        Some(parts) => parts.into_iter().all(|(from, to)| is_assignable(from, to)),
+        None if to.is_integer() => from.is_integer() || from.is_null(),
+        None => {
+            types::common(from, to).is_some()
+                && (*to != Type::Date32 || !matches!(from, Type::Timestamp(..)))
+        }
+    }
+}
+
+fn is_possible(from: &Type, to: &Type) -> bool {
+    use Type::*;
+    match (from, to) {
+        (Null, _) | (_, Utf8) | (Timestamp(..), Time32(_)) | (Time32(_), Timestamp(..)) => true,
+        (Utf8, to) => !to.is_nested(),
+        (Boolean, other) | (other, Boolean) if other.is_numeric() => true,
+        _ if let Some(parts) = types::paired_parts(from, to) => {
+            parts.into_iter().all(|(from, to)| is_possible(from, to))
+        }
+        _ => types::common(from, to).is_some(),
+    }
+}
+
+fn convert(value: Typed, ty: &Type, zone: &TimeZone, or_null: bool) -> Result<Typed> {
+    let (from, to) = (value.ty.clone(), ty.clone());
+    if from == to {
+        return Ok(value);
+    } else if from.is_numeric() && matches!(to, Type::Timestamp(..)) {
+        refuse!("a number cannot be cast to a timestamp; write TO_TIMESTAMP_LTZ(milliseconds, 3)");
+    } else if !is_possible(&from, &to) {
+        refuse!("{} cannot be cast to {}", types::name(&from), types::name(&to));
+    }
+    let reading = Reading { zone: zone.clone(), habits: Default::default(), format: None };
+    if let (Some(constant), false) = (value.constant(), or_null) {
+        return Ok(Typed::literal(
+            &one(&constant, &from, &to, &reading).map_err(Mistake::new)?,
+            to,
+        ));
+    }
+    let call = Call { name: if or_null { "TRY_CAST" } else { "CAST" }, args: vec![value], zone };
+    if from.is_integer() && to.is_integer() && from < to {
+        return call.arrays(ty.clone(), move |args, rows| {
+            let array = args[0].to_array(rows).map_err(|error| error.to_string())?;
+            Ok(arrays::of_integers(
+                arrays::integers(&array).into_iter().flatten(),
+                array.nulls().cloned(),
+                &to,
+            ))
+        });
+    }
+    call.strict(ty.clone(), move |args| match one(args.value(0), &from, &to, &reading) {
+        Err(_) if or_null => Ok(Value::Null),
+        converted => converted,
+    })
+}
+
+/// Drops the digits after the point.
+fn truncate(digits: i256, scale: i32, ty: &Type) -> Option<Value> {
+    let whole = match scale {
+        1.. => decimal::power(scale).map_or(i256::ZERO, |by| digits / by),
+        _ => decimal::shift(digits, scale.checked_neg()?)?,
+    };
+    decimal::fit(whole.to_i128()?, ty)
+}
+
+fn one(value: &Value, from: &Type, to: &Type, reading: &Reading) -> Outcome<Value> {
+    let exact = |(digits, scale)| {
+        if to.is_integer() {
+            truncate(digits, scale, to)
+        } else {
+            decimal::round(digits, scale, to)
+        }
+    };
+    let (zone, parts) = (&reading.zone, types::paired_parts(from, to).unwrap_or_default());
+    let part = |value, (from, to): (&Type, &Type)| one(value, from, to, reading);
+    let converted = match (value, from, to) {
+        _ if from == to || value.is_null() => Some(value.clone()),
+        (_, _, Type::Utf8) => Some(Value::text(&text::show(value, from, zone))),
+        (Value::Text(text), Type::Utf8, Type::Binary) => Some(Value::Bytes(text.as_bytes().into())),
+        (Value::Text(text), Type::Utf8, _) if to.is_numeric() => {
+            let number = if to.is_floating() {
+                text::number(text.trim(), to)
+            } else {
+                decimal::parse(text.trim()).and_then(exact)
+            };
+            return number
+                .ok_or_else(|| text::malformed(text, to, "; TRY_CAST gives NULL instead").why);
+        }
+        (Value::Text(text), Type::Utf8, _) => return reading.value(text, to).map_err(|it| it.why),
+        (Value::Bool(truth), ..) => text::number(if *truth { "1" } else { "0" }, to),
+        (_, _, Type::Boolean) => Some(Value::Bool(decimal::to_float(value, from) != 0.0)),
+        (_, _, Type::Float64) => Some(Value::float(decimal::to_float(value, from))),
+        (_, _, Type::Float32) => Some(Value::float((decimal::to_float(value, from) as f32).into())),
+        (Value::Float(bits), ..) if to.is_integer() => Some(f64::from_bits(*bits))
+            .filter(|it| it.is_finite())
+            .and_then(|it| decimal::fit(it as i128, to)),
+        (Value::Float(bits), ..) => {
+            decimal::parse(&format!("{:e}", f64::from_bits(*bits))).and_then(exact)
+        }
+        _ if let Some((_, scale)) = types::exact(from) => {
+            value.as_wide().and_then(|it| exact((i256::from_i128(it), scale)))
+        }
+        (Value::Int(count), ..) => {
+            // Between two instants the zone has no part, and would lose an hour that repeats.
+            let zone =
+                if time::is_instant(from) && time::is_instant(to) { &TimeZone::UTC } else { zone };
+            time::to_local(*count, from, zone)
+                .and_then(|local| time::from_local(local, to, zone))
+                .map(Value::Int)
+        }
+        (Value::List(items), ..) => {
+            let items =
+                items.iter().zip(parts.iter().cycle()).map(|(item, types)| part(item, *types));
+            Some(Value::List(items.collect::<Outcome<_>>()?))
+        }
+        _ => {
+            let entries = value
+                .entries()
+                .iter()
+                .map(|(key, item)| Ok((part(key, parts[0])?, part(item, parts[1])?)));
+            Some(Value::Map(entries.collect::<Outcome<_>>()?))
+        }
+    };
+    converted.ok_or_else(|| {
+        format!("{} does not fit {}", text::show(value, from, zone), types::name(to))
+    })
+}

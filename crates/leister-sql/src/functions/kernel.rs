@@ -1,0 +1,295 @@
+//! Leister's functions as DataFusion sees them: each a closure over Arrow arrays.
+
+use super::{Call, Typed};
+use crate::data::types::{self, Type};
+use crate::data::{Value, arrays};
+use crate::mistake::Result;
+use arrow::array::{Array, ArrayRef, AsArray, StringArray, StringBuilder};
+use arrow::buffer::NullBuffer;
+use datafusion_common::{DataFusionError, ScalarValue};
+use datafusion_expr::expr::ScalarFunction;
+use datafusion_expr::{
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+};
+use std::borrow::Cow;
+use std::cell::Cell;
+use std::sync::{Arc, LazyLock};
+
+thread_local! {
+    /// The clock reading of the batch that this thread is evaluating.
+    pub(crate) static CLOCK_MS: Cell<i64> = const { Cell::new(0) };
+}
+
+/// Why a row cannot be evaluated.
+pub(crate) type Outcome<T> = std::result::Result<T, String>;
+type Run = dyn Fn(&[ColumnarValue], usize) -> Outcome<ArrayRef> + Send + Sync;
+
+/// Its name, its result type and its arguments must tell all that it does.
+pub(crate) struct Kernel {
+    pub name: String,
+    pub returns: Type,
+    run: Box<Run>,
+}
+
+impl Kernel {
+    /// The kernel that `expr` calls, with its arguments.
+    pub fn of(expr: &Expr) -> Option<(&Self, &[Expr])> {
+        let Expr::ScalarFunction(ScalarFunction { func, args }) = expr else { return None };
+        Some(((&**func.inner() as &dyn std::any::Any).downcast_ref()?, args))
+    }
+
+    /// A function that only stands for something in a plan.
+    pub fn marker(name: &str, returns: Type) -> Arc<ScalarUDF> {
+        let misplaced = format!("{name} cannot be used here");
+        let run = Box::new(move |_: &[_], _| Err(misplaced.clone()));
+        Arc::new(ScalarUDF::new_from_impl(Self { name: name.to_owned(), returns, run }))
+    }
+}
+
+impl PartialEq for Kernel {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.name, &self.returns) == (&other.name, &other.returns)
+    }
+}
+
+impl Eq for Kernel {}
+
+impl std::hash::Hash for Kernel {
+    fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
+        self.name.hash(hasher);
+    }
+}
+
+impl std::fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.name)
+    }
+}
+
+pub(super) static ANY_ARGUMENTS: LazyLock<Signature> =
+    LazyLock::new(|| Signature::variadic_any(Volatility::Immutable));
+
+impl ScalarUDFImpl for Kernel {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn schema_name(&self, args: &[Expr]) -> datafusion_common::Result<String> {
+        let args = Vec::from_iter(args.iter().map(|it| it.schema_name().to_string()));
+        Ok(format!("{}({}) {}", self.name, args.join(", "), types::name(&self.returns)))
+    }
+
+    fn signature(&self) -> &Signature {
+        &ANY_ARGUMENTS
+    }
+
+    fn return_type(&self, _: &[Type]) -> datafusion_common::Result<Type> {
+        Ok(self.returns.clone())
+    }
+
+    fn invoke_with_args(
+        &self,
+        call: ScalarFunctionArgs,
+    ) -> datafusion_common::Result<ColumnarValue> {
+        (self.run)(&call.args, call.number_rows)
+            .map(ColumnarValue::Array)
+            .map_err(DataFusionError::Execution)
+    }
+}
+
+/// One argument for all rows, in the form that is quickest to read.
+struct Column {
+    array: ArrayRef,
+    nulls: Option<NullBuffer>,
+    /// Makes every row the first, if it is a constant.
+    mask: usize,
+    strings: Option<StringArray>,
+    values: std::cell::OnceCell<Vec<Value>>,
+}
+
+/// The arguments in one row.
+#[derive(Clone, Copy)]
+pub(super) struct Args<'a> {
+    columns: &'a [Column],
+    row: usize,
+}
+
+impl<'a> Args<'a> {
+    pub fn len(self) -> usize {
+        self.columns.len()
+    }
+
+    #[inline]
+    pub fn is_null(self, at: usize) -> bool {
+        let column = &self.columns[at];
+        column.nulls.as_ref().is_some_and(|nulls| nulls.is_null(self.row & column.mask))
+    }
+
+    #[inline]
+    pub fn value(self, at: usize) -> &'a Value {
+        let column = &self.columns[at];
+        &column.values.get_or_init(|| arrays::to_values(&column.array))[self.row & column.mask]
+    }
+
+    #[inline]
+    pub fn text(self, at: usize) -> &'a str {
+        let column = &self.columns[at];
+        column.strings.as_ref().map_or("", |strings| strings.value(self.row & column.mask))
+    }
+
+    #[inline]
+    pub fn int(self, at: usize) -> i64 {
+        self.value(at).as_int().unwrap_or(0)
+    }
+
+    pub fn float(self, at: usize) -> f64 {
+        self.value(at).as_float().unwrap_or(0.0)
+    }
+
+    /// An integer that may have been left out.
+    pub fn int_or(self, at: usize, default: i64) -> i64 {
+        if at < self.len() { self.int(at) } else { default }
+    }
+
+    pub fn text_or(self, at: usize, default: &'a str) -> &'a str {
+        if at < self.len() { self.text(at) } else { default }
+    }
+}
+
+/// Gives `take` each row's arguments or, if it is `strict` and one of them is null, `None`.
+#[inline]
+pub(super) fn each_row(
+    args: &[ColumnarValue],
+    rows: usize,
+    strict: bool,
+    mut take: impl FnMut(Option<Args>) -> Outcome<()>,
+) -> Outcome<()> {
+    let column = |arg: &ColumnarValue| {
+        let (array, mask) = match arg {
+            ColumnarValue::Array(array) => (array.clone(), usize::MAX),
+            ColumnarValue::Scalar(scalar) => {
+                (scalar.to_array().map_err(|error| error.to_string())?, 0)
+            }
+        };
+        let nulls = array.logical_nulls().filter(|nulls| nulls.null_count() > 0);
+        Ok(Column {
+            nulls,
+            mask,
+            strings: array.as_string_opt().cloned(),
+            values: Default::default(),
+            array,
+        })
+    };
+    let columns = args.iter().map(column).collect::<Outcome<Vec<_>>>()?;
+    let may_skip = strict && columns.iter().any(|column| column.nulls.is_some());
+    (0..rows).try_for_each(|row| {
+        let args = Args { columns: &columns, row };
+        take(Some(args).filter(|_| !may_skip || !(0..args.len()).any(|at| args.is_null(at))))
+    })
+}
+
+/// Arrow's offsets are 32 bits, so a longer column fails, and is tried again in halves.
+const MAX_TEXT_BYTES: usize = 256 << 20;
+
+pub(super) fn check_length(bytes: usize) -> Outcome<()> {
+    match bytes > MAX_TEXT_BYTES {
+        true => Err(format!("a string would be over the limit of {} MiB", MAX_TEXT_BYTES >> 20)),
+        false => Ok(()),
+    }
+}
+
+impl Call<'_> {
+    /// A function of whole arrays. With constant arguments it is worked out now, unless it fails.
+    pub(super) fn arrays(
+        self,
+        returns: Type,
+        run: impl Fn(&[ColumnarValue], usize) -> Outcome<ArrayRef> + Send + Sync + 'static,
+    ) -> Result<Typed> {
+        let constant = |arg: &Typed| arg.expr.as_literal().cloned().map(ColumnarValue::Scalar);
+        let constants = self.args.iter().map(constant).collect::<Option<Vec<_>>>();
+        // An inner JSON object must stay a call, or it would be taken for a string.
+        let folded = constants
+            .filter(|it| !it.is_empty() && self.name != "JSON_OBJECT")
+            .and_then(|args| ScalarValue::try_from_array(&run(&args, 1).ok()?, 0).ok());
+        let mut args = Vec::from_iter(self.args.into_iter().map(|it| it.expr));
+        if args.is_empty() {
+            // DataFusion wants one, and only functions of the clock have none.
+            args.push(Expr::Literal(ScalarValue::Null, None));
+        }
+        let kernel =
+            Kernel { name: self.name.to_owned(), returns: returns.clone(), run: Box::new(run) };
+        let called = || {
+            Expr::ScalarFunction(ScalarFunction::new_udf(
+                Arc::new(ScalarUDF::new_from_impl(kernel)),
+                args,
+            ))
+        };
+        Ok(Typed {
+            expr: folded.map_or_else(called, |scalar| Expr::Literal(scalar, None)),
+            ty: returns,
+        })
+    }
+
+    fn rows(self, returns: Type, strict: bool, run: Box<RowFunction>) -> Result<Typed> {
+        let ty = returns.clone();
+        self.arrays(returns, move |args, rows| {
+            let mut values = Vec::with_capacity(rows);
+            each_row(args, rows, strict, |args| {
+                args.map_or(Ok(Value::Null), &run).map(|it| values.push(it))
+            })?;
+            Ok(arrays::to_array(&Vec::from_iter(&values), &ty))
+        })
+    }
+
+    /// A function of one row, which is null if any argument is.
+    pub(super) fn strict(
+        self,
+        returns: Type,
+        run: impl Fn(Args) -> Outcome<Value> + Send + Sync + 'static,
+    ) -> Result<Typed> {
+        self.rows(returns, true, Box::new(run))
+    }
+
+    /// A function of one row, which sees nulls too.
+    pub(super) fn lenient(
+        self,
+        returns: Type,
+        run: impl Fn(Args) -> Outcome<Value> + Send + Sync + 'static,
+    ) -> Result<Typed> {
+        self.rows(returns, false, Box::new(run))
+    }
+
+    /// As `strict`, for one that gives an `INT`.
+    pub(super) fn int(self, run: fn(Args) -> usize) -> Result<Typed> {
+        self.strict(Type::Int32, move |args| Ok(Value::Int(run(args) as i64)))
+    }
+
+    /// As `strict`, for one that gives a string.
+    pub(super) fn text(
+        self,
+        run: impl for<'a> Fn(Args<'a>) -> Outcome<Option<Cow<'a, str>>> + Send + Sync + 'static,
+    ) -> Result<Typed> {
+        self.texts(Box::new(run))
+    }
+
+    fn texts(self, run: Box<TextFunction>) -> Result<Typed> {
+        self.arrays(Type::Utf8, move |args, rows| {
+            let mut texts = StringBuilder::with_capacity(rows, 32 * rows);
+            each_row(args, rows, true, |args| {
+                let text = args.map(&run).transpose()?.flatten();
+                check_length(texts.values_slice().len() + text.as_deref().map_or(0, str::len))?;
+                texts.append_option(text);
+                Ok(())
+            })?;
+            Ok(Arc::new(texts.finish()))
+        })
+    }
+}
+
+type RowFunction = dyn Fn(Args) -> Outcome<Value> + Send + Sync;
+type TextFunction = dyn for<'a> Fn(Args<'a>) -> Outcome<Option<Cow<'a, str>>> + Send + Sync;
+
+/// A string as the result of a `text` function.
+pub(super) fn some<'a>(text: impl Into<Cow<'a, str>>) -> Outcome<Option<Cow<'a, str>>> {
+    Ok(Some(text.into()))
+}

@@ -1,0 +1,170 @@
+//! Comparisons, three-valued logic and conditionals, which are DataFusion's own expressions.
+
+use super::kernel::some;
+use super::{Call, Functions, Typed, cast};
+use crate::data::types::{self, Type};
+use crate::mistake::{Result, refuse};
+use datafusion_expr::expr::{Case, Like};
+use datafusion_expr::utils::find_aggregate_exprs;
+use datafusion_expr::{Expr, Operator, binary_expr};
+use jiff::tz::TimeZone;
+
+pub(super) const FUNCTIONS: Functions = &[
+    ("AND|OR", |call| {
+        let operator = if call.name == "AND" { Operator::And } else { Operator::Or };
+        boolean(balanced(&call.takes("b*")?.args, operator))
+    }),
+    ("NOT", |call| boolean(!only(call, "b")?)),
+    ("IS NULL", |call| boolean(only(call, ".")?.is_null())),
+    ("IS TRUE", |call| boolean(only(call, "b")?.is_true())),
+    ("IS FALSE", |call| boolean(only(call, "b")?.is_false())),
+    ("COLUMN", |call| Ok(call.takes(".")?.args.swap_remove(0))),
+    ("WHERE|ON", |call| {
+        match find_aggregate_exprs(call.args.iter().map(|it| &it.expr)).is_empty() {
+            true => call.other("CONDITION", call.args.clone()),
+            false => refuse!("an aggregate cannot be in {}; use HAVING", call.name),
+        }
+    }),
+    ("CONDITION", |call| match &call.args[0].ty {
+        Type::Boolean | Type::Null => boolean(only(call, "b")?),
+        other => refuse!("a condition must be a BOOLEAN, and this is {}", types::name(other)),
+    }),
+    ("=|<>|<|<=|>|>=|IS DISTINCT FROM", compare),
+    ("BETWEEN", |call| {
+        let bound =
+            |name, at: usize| call.other(name, vec![call.args[0].clone(), call.args[at].clone()]);
+        call.other("AND", vec![bound(">=", 1)?, bound("<=", 2)?])
+    }),
+    ("IN", |call| {
+        let mut items = comparable(call)?.into_iter().map(|it| it.expr);
+        let value = items.next().unwrap_or_default();
+        boolean(value.in_list(items.collect(), false))
+    }),
+    ("LIKE", like),
+    ("CASE", case),
+    ("IF", |call| case(call.takes("b..")?)),
+    ("CASE OF", |mut call| {
+        let value = call.args.remove(0);
+        for at in (0..call.args.len() - 1).step_by(2) {
+            call.args[at] = call.other("=", vec![value.clone(), call.args[at].clone()])?;
+        }
+        case(Call { name: "CASE", ..call })
+    }),
+    ("COALESCE|IFNULL", |call| {
+        let signature = if call.name == "IFNULL" { ".." } else { ".*" };
+        let mut call = call.takes(signature)?;
+        let (ty, last) =
+            (call.unify(0..call.args.len())?, call.args.pop().map(|it| Box::new(it.expr)));
+        let branch = |it: Typed| (Box::new(it.expr.clone().is_not_null()), Box::new(it.expr));
+        let branches = Vec::from_iter(call.args.into_iter().map(branch));
+        let expr = if branches.is_empty() {
+            *last.unwrap_or_default()
+        } else {
+            Expr::Case(Case::new(None, branches, last))
+        };
+        Ok(Typed { expr, ty })
+    }),
+    ("NULLIF", |call| {
+        let call = call.takes("..")?;
+        let null = Typed::literal(&Default::default(), Type::Null);
+        call.other("CASE", vec![call.other("=", call.args.clone())?, null, call.args[0].clone()])
+    }),
+    ("GREATEST|LEAST", |call| {
+        let mut call = call.takes(".*")?;
+        let ty = call.unify(0..call.args.len())?;
+        let (order, is_least) = (super::aggregates::order(&ty)?, call.name == "LEAST");
+        call.strict(ty, move |args| {
+            let values = (0..args.len()).map(|at| args.value(at));
+            let found = if is_least {
+                values.min_by(|a, b| order(a, b))
+            } else {
+                values.max_by(|a, b| order(a, b))
+            };
+            Ok(found.cloned().unwrap_or_default())
+        })
+    }),
+];
+
+fn boolean(expr: Expr) -> Result<Typed> {
+    Ok(Typed { expr, ty: Type::Boolean })
+}
+
+fn only(call: Call, signature: &str) -> Result<Expr> {
+    Ok(call.takes(signature)?.args.swap_remove(0).expr)
+}
+
+fn balanced(operands: &[Typed], operator: Operator) -> Expr {
+    match operands.split_at(operands.len() / 2) {
+        ([], [one]) => one.expr.clone(),
+        (left, right) => binary_expr(balanced(left, operator), operator, balanced(right, operator)),
+    }
+}
+
+/// The arguments in one type. A string beside a time or a boolean is read as one.
+fn comparable(mut call: Call) -> Result<Vec<Typed>> {
+    let spelt = call.args.iter().find(|it| {
+        matches!(it.ty, Type::Date32 | Type::Time32(_) | Type::Timestamp(..) | Type::Boolean)
+    });
+    let ty = match spelt.map(|it| it.ty.clone()) {
+        Some(Type::Timestamp(unit, zone)) => Some(Type::Timestamp(unit.max(types::unit(3)), zone)),
+        other => other,
+    };
+    for arg in call.args.iter_mut().filter(|it| it.ty == Type::Utf8) {
+        *arg = cast::to(arg.clone(), ty.as_ref().unwrap_or(&Type::Utf8), call.zone)?;
+    }
+    match call.unify(0..call.args.len())? {
+        Type::Null => call.takes("b*").map(|call| call.args),
+        ty if types::holds_map(&ty) => refuse!("maps cannot be compared"),
+        _ => Ok(call.args),
+    }
+}
+
+fn compare(call: Call) -> Result<Typed> {
+    use Operator::*;
+    let operator =
+        [Eq, Lt, LtEq, Gt, GtEq, IsDistinctFrom].into_iter().find(|it| it.to_string() == call.name);
+    let mut args = comparable(call)?;
+    boolean(binary_expr(args.remove(0).expr, operator.unwrap_or(NotEq), args.remove(0).expr))
+}
+
+/// Conditions and results by turns, then the last result.
+fn case(mut call: Call) -> Result<Typed> {
+    let last = call.args.len() - 1;
+    let ty = call.unify((1..last).step_by(2).chain([last]))?;
+    let branches = call.args.chunks_exact(2).map(|pair| {
+        let condition = call.other("CONDITION", vec![pair[0].clone()])?;
+        Ok((Box::new(condition.expr), Box::new(pair[1].expr.clone())))
+    });
+    let otherwise = Some(Box::new(call.args[last].expr.clone()));
+    Ok(Typed { expr: Expr::Case(Case::new(None, branches.collect::<Result<_>>()?, otherwise)), ty })
+}
+
+/// Arrow's patterns always escape with a backslash, and SQL's only with what they are told.
+fn like(call: Call) -> Result<Typed> {
+    let mut call = call.takes("ss?s")?;
+    let text = call.args.remove(0);
+    let pattern = Call { name: "PATTERN", ..call }.text(|args| {
+        let (escape, mut chars, mut pattern) =
+            (args.text_or(1, "").chars().next(), args.text(0).chars(), String::new());
+        while let Some(c) = chars.next() {
+            match c {
+                _ if Some(c) == escape => {
+                    pattern.extend(['\\', chars.next().ok_or("a pattern ends in its escape")?])
+                }
+                '\\' => pattern += "\\\\",
+                _ => pattern.push(c),
+            }
+        }
+        some(pattern)
+    })?;
+    boolean(Expr::Like(Like::new(false, Box::new(text.expr), Box::new(pattern.expr), None, false)))
+}
+
+/// The same value, which fails with `message` if it is null.
+pub(crate) fn not_null(value: Typed, message: String, zone: &TimeZone) -> Result<Typed> {
+    let ty = value.ty.clone();
+    Call { name: "NOT NULL", args: vec![value], zone }.arrays(ty, move |args, rows| {
+        let array = args[0].to_array(rows).map_err(|error| error.to_string())?;
+        if array.logical_null_count() > 0 { Err(message.clone()) } else { Ok(array) }
+    })
+}

@@ -1,0 +1,71 @@
+//! Java's patterns for dates, such as `yyyy-MM-dd`.
+
+use crate::mistake::{Result, refuse};
+use jiff::civil::DateTime;
+use jiff::fmt::strtime::BrokenDownTime;
+use jiff::tz::{Offset, TimeZone};
+
+pub(super) const DEFAULT: &str = "yyyy-MM-dd HH:mm:ss";
+
+/// The same pattern for `strftime`.
+pub(super) struct Pattern(String);
+
+impl Pattern {
+    pub fn new(java: &str) -> Result<Self> {
+        let (chars, mut pattern, mut is_quoted) =
+            (Vec::from_iter(java.chars()), String::new(), false);
+        for run in chars.chunk_by(|a, b| a == b) {
+            let text = String::from_iter(run);
+            let part = match (run[0], run.len()) {
+                ('\'', count) => {
+                    is_quoted ^= count % 2 == 1;
+                    &text[..count / 2]
+                }
+                (c, _) if is_quoted || !c.is_ascii_alphabetic() => &text.replace('%', "%%"),
+                ('y' | 'u', 2) => "%y",
+                ('y' | 'u', _) => "%Y",
+                ('M', count) => ["%-m", "%m", "%b", "%B"][count.min(4) - 1],
+                ('E', count) => ["%a", "%A"][usize::from(count > 3)],
+                ('a', _) => "%p",
+                ('D', 1) => "%-j",
+                ('S', count @ ..=9) => &format!("%{count}f"),
+                ('Z', ..=3) | ('x', 2) => "%z",
+                ('X' | 'x', 3) => "%:z",
+                (c, count @ ..=2) if let Some(at) = "dHhms".find(c) => {
+                    &format!("%{}{}", &"-"[..2 - count], &"dHIMS"[at..=at])
+                }
+                _ => refuse!(
+                    "{text} is not supported in a pattern; put plain text between two quotes"
+                ),
+            };
+            pattern += part;
+        }
+        Ok(Self(pattern))
+    }
+
+    pub fn show(&self, local: DateTime, offset: Offset) -> Option<String> {
+        let mut parts = BrokenDownTime::from(local);
+        parts.set_offset(Some(offset));
+        parts.to_string(&self.0).ok()
+    }
+
+    /// A time with an offset becomes what a clock in `zone` then shows.
+    pub fn parse(&self, text: &str, zone: &TimeZone) -> Option<DateTime> {
+        let zulu = text
+            .strip_suffix('Z')
+            .filter(|_| self.0.ends_with("%:z"))
+            .map(|it| format!("{it}+00:00"));
+        let mut parts = BrokenDownTime::parse(&self.0, zulu.as_deref().unwrap_or(text)).ok()?;
+        parts.set_year(parts.year().or(Some(1970))).ok()?;
+        if parts.day_of_year().is_none() {
+            parts
+                .set_month(parts.month().or(Some(1)))
+                .and(parts.set_day(parts.day().or(Some(1))))
+                .ok()?;
+        }
+        let local = parts.to_datetime().ok()?;
+        parts
+            .offset()
+            .map_or(Some(local), |offset| Some(zone.to_datetime(offset.to_timestamp(local).ok()?)))
+    }
+}

@@ -1,0 +1,82 @@
+//! Functions with a regular expression, which must be a constant. They run in linear time, so they
+//! have no look-around and no back-references.
+
+use super::kernel::check_length;
+use super::{Call, Functions};
+use crate::data::Value;
+use crate::data::types::{self, Type};
+use crate::mistake::{Mistake, Result};
+use regex::{NoExpand, Regex};
+
+pub(super) const FUNCTIONS: Functions = &[
+    ("REGEXP", |call| {
+        let (call, regex) = with_regex(call, "ss")?;
+        call.strict(Type::Boolean, move |args| Ok(Value::Bool(regex.is_match(args.text(0)))))
+    }),
+    ("REGEXP_COUNT", |call| {
+        let (call, regex) = with_regex(call, "ss")?;
+        call.strict(Type::Int32, move |args| {
+            Ok(Value::Int(regex.find_iter(args.text(0)).count() as i64))
+        })
+    }),
+    ("REGEXP_EXTRACT|REGEXP_SUBSTR", |call| {
+        let (call, regex) = with_regex(call, "ss?i")?;
+        call.text(move |args| {
+            let found = regex.captures(args.text(0));
+            Ok(found
+                .and_then(|it| it.get(args.int_or(2, 0).try_into().ok()?))
+                .map(|it| it.as_str().into()))
+        })
+    }),
+    ("REGEXP_EXTRACT_ALL", |call| {
+        let (call, regex) = with_regex(call, "ss?i")?;
+        call.strict(types::array(Type::Utf8), move |args| {
+            let group =
+                usize::try_from(args.int_or(2, 1)).ok().filter(|&it| it < regex.captures_len());
+            let all = |group| {
+                regex
+                    .captures_iter(args.text(0))
+                    .map(move |it| it.get(group).map_or(Value::Null, |it| Value::text(it.as_str())))
+            };
+            Ok(group.map_or(Value::Null, |group| Value::List(all(group).collect())))
+        })
+    }),
+    ("REGEXP_REPLACE", |call| {
+        let (call, regex) = with_regex(call, "sss")?;
+        call.text(move |args| {
+            let (text, new) = (args.text(0), args.text(2));
+            if check_length(text.len().saturating_mul(new.len())).is_err() {
+                check_length(regex.find_iter(text).count().saturating_mul(new.len()))?;
+            }
+            Ok(Some(regex.replace_all(text, NoExpand(new))))
+        })
+    }),
+];
+
+fn with_regex<'a>(call: Call<'a>, signature: &str) -> Result<(Call<'a>, Regex)> {
+    let (call, mut pattern) = (call.takes(signature)?, String::new());
+    let written = call.constant_text(1)?;
+    let mut chars = written.chars();
+    // In Java these classes hold ASCII only.
+    while let Some(c) = chars.next() {
+        match chars.as_str().chars().next().filter(|_| c == '\\').inspect(|_| _ = chars.next()) {
+            None => pattern.push(c),
+            Some(class @ ('d' | 'D' | 's' | 'S' | 'w' | 'W')) => {
+                let name = match class.to_ascii_lowercase() {
+                    'd' => "digit",
+                    's' => "space",
+                    _ => "word",
+                };
+                pattern += &format!("[[:{}{name}:]]", if class.is_uppercase() { "^" } else { "" });
+            }
+            Some(plain @ ('<' | '>')) => pattern.push(plain),
+            Some(other) => pattern.extend([c, other]),
+        }
+    }
+    let regex = Regex::new(&pattern).map_err(|error| {
+        let text = error.to_string();
+        let why = text.rsplit("error: ").next().unwrap_or_default();
+        Mistake::new(format!("the pattern of {} cannot be used: {why}", call.name))
+    })?;
+    Ok((call, regex))
+}

@@ -1,0 +1,245 @@
+//! Functions of strings. Places count characters, from 1.
+
+use super::kernel::{Args, Outcome, check_length, each_row, some};
+use super::{Call, Functions, Typed, cast};
+use crate::data::Value;
+use crate::data::types::{self, Type};
+use crate::mistake::Result;
+use arrow::array::{ListBuilder, StringBuilder};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use sha2::Digest;
+use std::borrow::Cow;
+use std::sync::Arc;
+
+type Text<'a> = Outcome<Option<Cow<'a, str>>>;
+
+pub(super) const FUNCTIONS: Functions = &[
+    ("||", concat),
+    ("CONCAT", concat),
+    ("CONCAT_WS", |call| {
+        as_strings(call.takes("s.*")?)?.lenient(Type::Utf8, |args| {
+            let parts = Vec::from_iter(
+                (1..args.len()).filter(|&at| !args.is_null(at)).map(|at| args.text(at)),
+            );
+            Ok(if args.is_null(0) { Value::Null } else { Value::text(&parts.join(args.text(0))) })
+        })
+    }),
+    ("CHAR_LENGTH|CHARACTER_LENGTH|LENGTH", |call| {
+        call.takes("s")?.int(|args| args.text(0).chars().count())
+    }),
+    ("UPPER", |call| call.takes("s")?.text(|args| some(args.text(0).to_uppercase()))),
+    ("LOWER", |call| call.takes("s")?.text(|args| some(args.text(0).to_lowercase()))),
+    ("INITCAP", |call| {
+        call.takes("s")?.text(|args| {
+            let mut in_word = false;
+            some(String::from_iter(args.text(0).chars().map(|c| {
+                match std::mem::replace(&mut in_word, c.is_ascii_alphanumeric()) {
+                    true => c.to_ascii_lowercase(),
+                    false => c.to_ascii_uppercase(),
+                }
+            })))
+        })
+    }),
+    ("TRIM", |call| call.takes("sss")?.text(|args| trim(args, args.text(2)))),
+    ("BTRIM", |call| call.takes("s?s")?.text(|args| trim(args, "BOTH"))),
+    ("LTRIM", |call| call.takes("s?s")?.text(|args| trim(args, "LEADING"))),
+    ("RTRIM", |call| call.takes("s?s")?.text(|args| trim(args, "TRAILING"))),
+    ("SUBSTRING|SUBSTR", |call| {
+        call.takes("si?i")?.text(|args| {
+            let (text, from, length) = (args.text(0), args.int(1), args.int_or(2, i64::MAX));
+            let skipped =
+                if from < 0 { text.chars().count() as i64 + from } else { (from - 1).max(0) };
+            Ok((length >= 0)
+                .then(|| if skipped < 0 { "" } else { cut(cut(text, skipped).1, length).0 }.into()))
+        })
+    }),
+    ("LEFT", |call| call.takes("si")?.text(|args| some(cut(args.text(0), args.int(1)).0))),
+    ("RIGHT", |call| {
+        call.takes("si")?.text(|args| {
+            some(
+                cut(
+                    args.text(0),
+                    (args.text(0).chars().count() as i64).saturating_sub(args.int(1)),
+                )
+                .1,
+            )
+        })
+    }),
+    ("OVERLAY", |call| {
+        call.takes("ssi?i")?.text(|args| {
+            let (text, from) = (args.text(0), args.int(2));
+            let (before, rest) = cut(text, from.saturating_sub(1));
+            let after = cut(rest, args.int_or(3, args.text(1).chars().count() as i64)).1;
+            if from <= 0 || rest.is_empty() {
+                some(text)
+            } else {
+                some([before, args.text(1), after].concat())
+            }
+        })
+    }),
+    ("POSITION|LOCATE", |call| {
+        call.takes("ss?i")?.int(|args| place(args.text(1), args.text(0), args.int_or(2, 1)))
+    }),
+    ("INSTR", |call| call.takes("ss")?.int(|args| place(args.text(0), args.text(1), 1))),
+    ("STARTSWITH", |call| test(call, |text, start| text.starts_with(start))),
+    ("ENDSWITH", |call| test(call, |text, end| text.ends_with(end))),
+    ("REPLACE", |call| {
+        call.takes("sss")?.text(|args| {
+            let (text, old, new) = (args.text(0), args.text(1), args.text(2));
+            if !text.contains(old) {
+                return some(text);
+            }
+            check_length(if new.len() > old.len() {
+                text.matches(old).count() * new.len()
+            } else {
+                0
+            })?;
+            some(text.replace(old, new))
+        })
+    }),
+    ("REVERSE", |call| {
+        call.takes("s")?.text(|args| some(String::from_iter(args.text(0).chars().rev())))
+    }),
+    ("REPEAT", |call| {
+        call.takes("si")?.text(|args| {
+            let times = args.int(1).max(0) as usize;
+            check_length(args.text(0).len().saturating_mul(times))
+                .and_then(|()| some(args.text(0).repeat(times)))
+        })
+    }),
+    ("LPAD", |call| call.takes("sis")?.text(|args| pad(args, true))),
+    ("RPAD", |call| call.takes("sis")?.text(|args| pad(args, false))),
+    ("SPLIT", split),
+    ("SPLIT_INDEX", |call| {
+        call.takes("ssi")?.text(|args| {
+            let parts = (!args.text(0).is_empty()).then(|| args.text(0).split(args.text(1)));
+            Ok(parts.and_then(|mut parts| parts.nth(args.int(2).try_into().ok()?)).map(Cow::from))
+        })
+    }),
+    ("ASCII", |call| {
+        call.takes("s")?.int(|args| args.text(0).chars().next().map_or(0, |c| c as usize))
+    }),
+    ("CHR", |call| {
+        call.takes("i")?.text(|args| match args.int(0) {
+            ..0 => some(""),
+            code => some(char::from(code as u8).to_string()),
+        })
+    }),
+    ("IS_DIGIT", |call| {
+        call.takes("s")?.lenient(Type::Boolean, |args| {
+            Ok(Value::Bool(!args.text(0).is_empty() && args.text(0).chars().all(char::is_numeric)))
+        })
+    }),
+    ("TO_BASE64", |call| call.takes("s")?.text(|args| some(BASE64_STANDARD.encode(args.text(0))))),
+    ("FROM_BASE64", |call| {
+        call.takes("s")?.text(|args| {
+            let bytes = BASE64_STANDARD
+                .decode(args.text(0))
+                .map_err(|error| format!("FROM_BASE64: {error}"))?;
+            some(String::from_utf8_lossy(&bytes).into_owned())
+        })
+    }),
+    ("URL_DECODE", |call| {
+        call.takes("s")?.text(|args| {
+            some(
+                percent_encoding::percent_decode_str(&args.text(0).replace('+', " "))
+                    .decode_utf8_lossy()
+                    .into_owned(),
+            )
+        })
+    }),
+    ("HEX", |call| match call.args.first().is_some_and(|it| it.ty.is_integer()) {
+        true => call.takes("i")?.text(|args| some(format!("{:X}", args.int(0)))),
+        false => call.takes("s")?.text(|args| some(hex(args.text(0).as_bytes()).to_uppercase())),
+    }),
+    ("MD5", |call| call.takes("s")?.text(|args| some(hex(&md5::Md5::digest(args.text(0)))))),
+    ("SHA256", |call| call.takes("s")?.text(|args| some(hex(&sha2::Sha256::digest(args.text(0)))))),
+    ("SHA512", |call| call.takes("s")?.text(|args| some(hex(&sha2::Sha512::digest(args.text(0)))))),
+];
+
+fn as_strings(mut call: Call) -> Result<Call> {
+    call.args = call
+        .args
+        .into_iter()
+        .map(|it| cast::to(it, &Type::Utf8, call.zone))
+        .collect::<Result<_>>()?;
+    Ok(call)
+}
+
+fn concat(call: Call) -> Result<Typed> {
+    as_strings(call.takes(".*")?)?
+        .text(|args| some(String::from_iter((0..args.len()).map(|at| args.text(at)))))
+}
+
+fn test(call: Call, holds: fn(&str, &str) -> bool) -> Result<Typed> {
+    call.takes("ss")?
+        .strict(Type::Boolean, move |args| Ok(Value::Bool(holds(args.text(0), args.text(1)))))
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes
+        .iter()
+        .flat_map(|byte| [byte >> 4, byte & 15])
+        .flat_map(|it| char::from_digit(it.into(), 16))
+        .collect()
+}
+
+/// The first so many characters, and the rest.
+fn cut(text: &str, chars: i64) -> (&str, &str) {
+    text.split_at(text.char_indices().nth(chars.max(0) as usize).map_or(text.len(), |(at, _)| at))
+}
+
+fn place(text: &str, sought: &str, from: i64) -> usize {
+    let (before, rest) = cut(text, from.saturating_sub(1));
+    rest.find(sought).map_or(0, |at| text[..before.len() + at].chars().count() + 1)
+}
+
+fn trim<'a>(args: Args<'a>, side: &str) -> Text<'a> {
+    let (text, is_trimmed) = (args.text(0), |c| args.text_or(1, " ").contains(c));
+    some(match side {
+        "LEADING" => text.trim_start_matches(is_trimmed),
+        "TRAILING" => text.trim_end_matches(is_trimmed),
+        _ => text.trim_matches(is_trimmed),
+    })
+}
+
+fn pad(args: Args, in_front: bool) -> Text {
+    let (text, length, filler) = (cut(args.text(0), args.int(1)).0, args.int(1), args.text(2));
+    if length < 0 || filler.is_empty() {
+        return Ok(None);
+    }
+    check_length(length as usize)?;
+    let padding =
+        String::from_iter(filler.chars().cycle().take(length as usize - text.chars().count()));
+    some(if in_front { padding + text } else { [text, &padding].concat() })
+}
+
+fn split(call: Call) -> Result<Typed> {
+    call.takes("ss")?.arrays(types::array(Type::Utf8), |args, rows| {
+        let mut lists =
+            ListBuilder::with_capacity(StringBuilder::with_capacity(8 * rows, 64 * rows), rows);
+        each_row(args, rows, true, |args| {
+            let parts = lists.values();
+            match args.map(|args| (args.text(0), args.text(1))) {
+                None | Some(("", _)) => {}
+                Some((text, "")) => {
+                    text.split_inclusive(|_| true).for_each(|it| parts.append_value(it))
+                }
+                Some((text, delimiter)) if let &[byte] = delimiter.as_bytes() => {
+                    let ends = memchr::memchr_iter(byte, text.as_bytes()).chain([text.len()]);
+                    ends.fold(0, |start, end| {
+                        parts.append_value(&text[start..end]);
+                        end + 1
+                    });
+                }
+                Some((text, delimiter)) => {
+                    text.split(delimiter).for_each(|it| parts.append_value(it))
+                }
+            }
+            lists.append(args.is_some());
+            Ok(())
+        })?;
+        Ok(Arc::new(lists.finish()))
+    })
+}

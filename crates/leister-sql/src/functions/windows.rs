@@ -1,0 +1,114 @@
+//! The three columns that a window function adds. They are only markers until a plan is made.
+
+use super::kernel::Kernel;
+use super::{Call, Functions, Typed};
+use crate::data::arrays;
+use crate::data::types::{self, Type};
+use crate::mistake::{Result, refuse};
+use datafusion_expr::Expr;
+
+pub(super) const FUNCTIONS: Functions = &[("WINDOW", column)];
+
+/// The most windows that one row may be in.
+const MAX_OVERLAP: i64 = 10_000;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Shape {
+    /// They tumble if the two lengths are the same.
+    Hop {
+        size_ms: i64,
+        slide_ms: i64,
+        offset_ms: i64,
+    },
+    Cumulate {
+        size_ms: i64,
+        step_ms: i64,
+        offset_ms: i64,
+    },
+    Session {
+        gap_ms: i64,
+    },
+}
+
+impl Shape {
+    /// From the function's name and its arguments after the time column.
+    fn new(name: &str, args: &[Expr]) -> Result<Self> {
+        let length = |it: &Expr| {
+            let interval = it.as_literal().filter(|it| it.data_type() == types::MILLISECONDS)?;
+            arrays::of_scalar(interval).as_int()
+        };
+        let lengths = args.iter().take(if name == "SESSION" { 1 } else { 3 }).map(length);
+        let Some(mut lengths) = lengths.collect::<Option<Vec<_>>>() else {
+            refuse!(
+                "the lengths of {name} are constant intervals of days or less, such as INTERVAL '1' HOUR"
+            );
+        };
+        if ["TUMBLE", "SESSION"].contains(&name) {
+            lengths.insert(0, lengths[0]);
+        }
+        let (slide_ms, size_ms, offset_ms) =
+            (lengths[0], lengths[1], lengths.get(2).copied().unwrap_or(0));
+        if slide_ms <= 0 || size_ms <= 0 {
+            refuse!("the lengths of {name} must be more than 0");
+        } else if size_ms / slide_ms > MAX_OVERLAP {
+            refuse!(
+                "a row would be in {} windows, and the limit is {MAX_OVERLAP}; use a longer step",
+                size_ms / slide_ms
+            );
+        }
+        Ok(match name {
+            "SESSION" => Self::Session { gap_ms: size_ms },
+            _ if size_ms % slide_ms != 0 => {
+                refuse!("the size of {name}, its second interval, must be a multiple of its first")
+            }
+            "CUMULATE" => Self::Cumulate {
+                size_ms,
+                step_ms: slide_ms,
+                offset_ms: offset_ms.rem_euclid(size_ms),
+            },
+            _ => Self::Hop { size_ms, slide_ms, offset_ms: offset_ms.rem_euclid(slide_ms) },
+        })
+    }
+
+    /// The start and end of each window that holds a time. Sessions have none that are known.
+    pub fn windows(self, time_ms: i64) -> Vec<(i64, i64)> {
+        let floor = |length: i64, offset: i64| time_ms - (time_ms - offset).rem_euclid(length);
+        match self {
+            Self::Hop { size_ms, slide_ms, offset_ms } => {
+                let starts = (0..size_ms / slide_ms)
+                    .rev()
+                    .map(|back| floor(slide_ms, offset_ms) - back * slide_ms);
+                starts.map(|start| (start, start + size_ms)).collect()
+            }
+            Self::Cumulate { size_ms, step_ms, offset_ms } => {
+                let start = floor(size_ms, offset_ms);
+                let ends = floor(step_ms, offset_ms) + step_ms..=start + size_ms;
+                ends.step_by(step_ms as usize).map(|end| (start, end)).collect()
+            }
+            Self::Session { .. } => Vec::new(),
+        }
+    }
+}
+
+/// The arguments are the column's name, the function's, the time, and the function's others.
+fn column(call: Call) -> Result<Typed> {
+    let (column, name) = (call.constant_text(0)?, call.constant_text(1)?);
+    let Type::Timestamp(_, zone) = &call.args[2].ty else {
+        refuse!(
+            "{name} needs a timestamp column, and this one is {}",
+            types::name(&call.args[2].ty)
+        );
+    };
+    let ty = types::timestamp(types::unit(3), zone.is_some() && column == "window_time");
+    let args = Vec::from_iter(call.args.into_iter().map(|it| it.expr));
+    Shape::new(&name, &args[3..])?;
+    Ok(Typed { expr: Kernel::marker("WINDOW", ty.clone()).call(args), ty })
+}
+
+/// If `expr` is a window's column: its shape, its time, and the columns of `PARTITION BY`.
+pub(crate) fn marked(expr: &Expr) -> Option<(Shape, &Expr, &[Expr])> {
+    let (_, args) = Kernel::of(expr).filter(|(kernel, _)| kernel.name == "WINDOW")?;
+    let name = arrays::of_scalar(args[1].as_literal()?);
+    let shape = Shape::new(name.as_str()?, &args[3..]).ok()?;
+    Some((shape, &args[2], if matches!(shape, Shape::Session { .. }) { &args[4..] } else { &[] }))
+}

@@ -1,0 +1,140 @@
+//! Planning `GROUP BY`. With both bounds of a window among the keys, each result comes once.
+//! Otherwise results are updated as rows come.
+
+use super::bind::place_of;
+use super::describe;
+use super::lower::Lowering;
+use super::relation::{Groups, Identity, Node, Relation, Role, Slot, Step, Windowing};
+use crate::data::time;
+use crate::data::types::{self, Type};
+use crate::functions::aggregates::Aggregate;
+use crate::functions::windows::Shape;
+use crate::mistake::{At, Mistake, Result, refuse};
+use datafusion_expr::{Expr, LogicalPlan};
+use jiff::tz::TimeZone;
+use std::collections::BTreeSet;
+
+impl Lowering<'_> {
+    pub fn groups(&self, input: &LogicalPlan, keys: &[Expr], calls: &[Expr]) -> Result<Relation> {
+        let place =
+            keys.iter().chain(calls).next().map_or(sqlparser::tokenizer::Span::empty(), place_of);
+        let (schema, mut input) = (input.schema(), self.relation(input, Vec::new())?);
+        let all_keys = keys
+            .iter()
+            .map(|key| input.slot_for(key, schema))
+            .collect::<Result<Vec<_>>>()
+            .at(place)?;
+        let window = take_window(&mut input, &all_keys);
+        let window_slots = window.as_ref().map_or(0..0, |window| window.first..window.first + 3);
+        let keys =
+            Vec::from_iter(all_keys.iter().copied().filter(|slot| !window_slots.contains(slot)));
+        input.expect_appending("a GROUP BY").at(place)?;
+
+        let mut slots = Vec::from_iter(
+            keys.iter().map(|&slot| Slot { role: Role::Plain, ..input.slots[slot].clone() }),
+        );
+        if slots.iter().any(|slot| types::holds_map(&slot.ty)) {
+            return Err(Mistake::new("rows cannot be grouped by a MAP").at(place));
+        }
+        slots.extend_from_slice(&input.slots[window_slots.clone()]);
+        let (mut read, mut aggregates, mut meanings) = (keys.clone(), Vec::new(), Vec::new());
+        for (aggregate, argument) in calls.iter().filter_map(Aggregate::of) {
+            let argument = input.translate(argument, schema)?;
+            let text = format!(
+                "{}({})",
+                aggregate.name,
+                describe::expression(&argument.expr, &input.slots)
+            )
+            .replace("COUNT(TRUE)", "COUNT(*)")
+            .replacen(" DISTINCT(", "(DISTINCT ", 1);
+            meanings.push(format!("{text} of {}", types::name(&aggregate.takes)));
+            slots.push(Slot {
+                ty: aggregate.returns.clone(),
+                text: describe::abridge(text),
+                role: Role::Plain,
+            });
+            aggregates.push((aggregate.clone(), argument.constant()));
+            read.extend(argument.constant().is_none().then(|| input.compute(argument)));
+        }
+        input.output = read;
+        let mut does = format!("{} by {}", describe::list(meanings), input.typed_texts(&keys));
+        if let Some(window) = &window {
+            check_window(&input, window, &keys).at(place)?;
+            let time = &input.slots[window.time];
+            does += &format!(" in {} on {}", describe::shape(window.shape), time.text);
+            if time::is_instant(&time.ty) && *self.zone != TimeZone::UTC {
+                let offset = self.zone.to_fixed_offset().map(|offset| offset.seconds().to_string());
+                does += &format!(
+                    " in {}",
+                    self.zone.iana_name().map_or(offset.unwrap_or_default(), str::to_owned)
+                );
+            }
+        }
+
+        let own_slot = |slot: &usize| {
+            keys.iter()
+                .position(|key| key == slot)
+                .unwrap_or_else(|| keys.len() + slot - window_slots.start)
+        };
+        let unique = Vec::from_iter(
+            all_keys.iter().filter(|&&slot| slot + 1 != window_slots.end).map(own_slot),
+        );
+        let output = all_keys
+            .iter()
+            .map(own_slot)
+            .chain(slots.len() - aggregates.len()..slots.len())
+            .collect();
+        let change = (window.is_none() && !aggregates.is_empty()).then_some(slots.len());
+        slots.extend(change.map(|_| Slot {
+            ty: Type::Int8,
+            text: "change".into(),
+            role: Role::Plain,
+        }));
+        let identity = Identity::new(
+            self.owner,
+            if window.is_some() { "windows" } else { "groups" },
+            &does,
+            &[&input],
+        );
+        let node = Node::Groups(Groups {
+            identity,
+            input,
+            keys: keys.len(),
+            width: slots.len(),
+            calls: aggregates,
+            window,
+        });
+        Ok(Relation { output, unique: Some(unique), change, ..Relation::new(node, slots) })
+    }
+}
+
+/// Removes the step that makes a window whose start and end are both keys.
+fn take_window(input: &mut Relation, keys: &[usize]) -> Option<Windowing> {
+    let is_keyed = |step: &Step| matches!(step, Step::Window(it) if keys.contains(&it.first) && keys.contains(&(it.first + 1)));
+    match input.steps.remove(input.steps.iter().rposition(is_keyed)?) {
+        Step::Window(window) => Some(window),
+        _ => None,
+    }
+}
+
+fn check_window(input: &Relation, window: &Windowing, keys: &[usize]) -> Result<()> {
+    if input
+        .needs(input.output.iter().copied())
+        .1
+        .range(window.first..window.first + 3)
+        .next()
+        .is_some()
+    {
+        refuse!(
+            "a window's columns are known only after its GROUP BY; use them in SELECT or HAVING, outside aggregates"
+        );
+    }
+    if matches!(window.shape, Shape::Session { .. })
+        && BTreeSet::from_iter(keys) != BTreeSet::from_iter(&window.partition)
+    {
+        refuse!(
+            "the GROUP BY of a SESSION must have the columns of its PARTITION BY, and no others but the window's"
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,316 @@
+//! Running DataFusion's planner, which resolves names and checks grouping. It asks here what each
+//! call means, and how to unnest.
+
+use super::Catalog;
+use crate::data::Value;
+use crate::data::types::{self, Type};
+use crate::functions::kernel::Kernel;
+use crate::functions::{self, Typed};
+use crate::mistake::{At, Mistake, Result};
+use crate::syntax::calls;
+use arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion_common::config::ConfigOptions;
+use datafusion_common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion_common::{Column, DFSchema, DataFusionError, SchemaError, TableReference};
+use datafusion_expr::planner::*;
+use datafusion_expr::{
+    AggregateUDF, Expr, ExprSchemable, HigherOrderUDF, LogicalPlan, LogicalPlanBuilder, ScalarUDF,
+    TableSource, WindowUDF,
+};
+use datafusion_sql::planner::{ParserOptions, PlannerContext, SqlToRel};
+use jiff::tz::TimeZone;
+use sqlparser::ast::{self, Spanned, TableFactor};
+use sqlparser::tokenizer::{Location, Span};
+use std::sync::Arc;
+
+type Planned<T> = datafusion_common::Result<T>;
+
+pub(super) fn query(
+    query: Box<ast::Query>,
+    catalog: &Catalog,
+    zone: &TimeZone,
+) -> Result<LogicalPlan> {
+    let statement = ast::Statement::Query(query);
+    Context::new(catalog, zone).planner().sql_statement_to_plan(statement).map_err(explain)
+}
+
+/// An expression over some columns.
+pub(super) fn expression(expr: ast::Expr, schema: &DFSchema, zone: &TimeZone) -> Result<Typed> {
+    let (catalog, place) = (Catalog::default(), expr.span());
+    let planned = Context::new(&catalog, zone).planner().sql_to_expr(
+        expr,
+        schema,
+        &mut PlannerContext::new(),
+    );
+    planned.map_err(explain).and_then(|expr| typed(expr, schema)).at(place)
+}
+
+pub(super) fn typed(expr: Expr, schema: &DFSchema) -> Result<Typed> {
+    if let Some(message) = Kernel::of(&expr).and_then(|(kernel, _)| kernel.name.strip_prefix('!')) {
+        return Err(Mistake::new(message));
+    }
+    let ty = expr.get_type(schema).map_err(explain).at(place_of(&expr))?;
+    Ok(Typed { expr, ty })
+}
+
+fn span_of(span: datafusion_common::Span) -> Span {
+    let start = Location::new(span.start.line, span.start.column);
+    Span::new(start, start)
+}
+
+/// The place of the first column in an expression.
+pub(super) fn place_of(expr: &Expr) -> Span {
+    let mut place = None;
+    let _ = expr.apply(|expr| {
+        place = place.or(expr.try_as_col().and_then(|column| column.spans().first()));
+        Ok(TreeNodeRecursion::Continue)
+    });
+    place.map_or(Span::empty(), span_of)
+}
+
+impl From<Mistake> for DataFusionError {
+    fn from(mistake: Mistake) -> Self {
+        Self::External(Box::new(mistake))
+    }
+}
+
+pub(super) fn explain(error: DataFusionError) -> Mistake {
+    let shown = |column: &Column| {
+        column.relation.iter().map(|it| format!("{}.", it.table())).collect::<String>()
+            + &column.name
+    };
+    match error {
+        DataFusionError::Collection(mut errors) if !errors.is_empty() => {
+            explain(errors.swap_remove(0))
+        }
+        DataFusionError::Context(_, error) => explain(*error),
+        DataFusionError::Diagnostic(diagnostic, error) => {
+            let mistake = match &*error {
+                DataFusionError::Plan(_) => Mistake::new(diagnostic.message.replace('\0', "")),
+                _ => explain(*error),
+            };
+            mistake.at(diagnostic.span.map_or(Span::empty(), span_of))
+        }
+        DataFusionError::External(error) => error.downcast().map_or_else(Mistake::new, |own| *own),
+        DataFusionError::SchemaError(error, _) => match *error {
+            SchemaError::FieldNotFound { field, valid_fields } => {
+                let spelt = |it: &Column| {
+                    if field.relation.is_some() { shown(it) } else { it.name.clone() }
+                };
+                let known = std::collections::BTreeSet::from_iter(valid_fields.iter().map(spelt));
+                let known = known.iter().map(String::as_str).filter(|it| !it.contains('\0'));
+                Mistake::unknown("column", &shown(&field), known)
+                    .at(place_of(&Expr::Column(*field)))
+            }
+            SchemaError::AmbiguousReference { field } => Mistake::new(format!(
+                "several tables have a column {}; put a table's name and a full stop before it",
+                field.name
+            )),
+            SchemaError::DuplicateQualifiedField { name, .. }
+            | SchemaError::DuplicateUnqualifiedField { name } => Mistake::new(format!(
+                "two columns are named {name}; give one of them, or its table, another name with AS"
+            )),
+        },
+        other => Mistake::new(other.message()),
+    }
+}
+
+struct Context<'a> {
+    catalog: &'a Catalog,
+    options: ConfigOptions,
+    expressions: [Arc<dyn ExprPlanner>; 1],
+    relations: [Arc<dyn RelationPlanner>; 1],
+}
+
+impl<'a> Context<'a> {
+    fn new(catalog: &'a Catalog, zone: &TimeZone) -> Self {
+        let flink = Arc::new(Flink { zone: zone.clone() });
+        Self {
+            catalog,
+            options: ConfigOptions::default(),
+            expressions: [flink.clone()],
+            relations: [flink],
+        }
+    }
+
+    fn planner(&self) -> SqlToRel<'_, Self> {
+        SqlToRel::new_with_options(
+            self,
+            ParserOptions::new().with_enable_ident_normalization(false).with_collect_spans(true),
+        )
+    }
+}
+
+struct Source(SchemaRef);
+
+impl TableSource for Source {
+    fn schema(&self) -> SchemaRef {
+        self.0.clone()
+    }
+}
+
+macro_rules! nothing {
+    ($($method:ident($($argument:ty)?) -> $result:ty;)*) => {$(
+        fn $method(&self $(, _: $argument)?) -> $result {
+            Default::default()
+        }
+    )*};
+}
+
+impl ContextProvider for Context<'_> {
+    fn get_table_source(&self, name: TableReference) -> Planned<Arc<dyn TableSource>> {
+        let relations = &self.catalog.relations;
+        let unknown =
+            || Mistake::unknown("table", name.table(), relations.keys().map(String::as_str));
+        let relation = relations.get(name.table()).ok_or_else(unknown)?;
+        let field = |(name, &slot): (&String, &usize)| {
+            Field::new(name, relation.slots[slot].ty.clone(), true)
+        };
+        Ok(Arc::new(Source(Arc::new(Schema::new(Vec::from_iter(
+            relation.names.iter().zip(&relation.output).map(field),
+        ))))))
+    }
+
+    fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
+        Some(Kernel::marker(name, Type::Null))
+    }
+
+    fn get_expr_planners(&self) -> &[Arc<dyn ExprPlanner>] {
+        &self.expressions
+    }
+
+    fn get_relation_planners(&self) -> &[Arc<dyn RelationPlanner>] {
+        &self.relations
+    }
+
+    fn options(&self) -> &ConfigOptions {
+        &self.options
+    }
+
+    nothing! {
+        get_higher_order_meta(&str) -> Option<Arc<HigherOrderUDF>>;
+        get_aggregate_meta(&str) -> Option<Arc<AggregateUDF>>;
+        get_window_meta(&str) -> Option<Arc<WindowUDF>>;
+        get_variable_type(&[String]) -> Option<Type>;
+        udf_names() -> Vec<String>;
+        higher_order_function_names() -> Vec<String>;
+        udaf_names() -> Vec<String>;
+        udwf_names() -> Vec<String>;
+    }
+}
+
+#[derive(Debug)]
+struct Flink {
+    zone: TimeZone,
+}
+
+impl Flink {
+    fn fields<'a>(&self, row: Typed, mut names: impl Iterator<Item = &'a String>) -> Result<Typed> {
+        names.try_fold(row, |row, name| {
+            functions::resolve(
+                "FIELD",
+                vec![row, Typed::literal(&Value::text(name), Type::Utf8)],
+                &self.zone,
+            )
+        })
+    }
+
+    /// DataFusion cannot reach into a row of the table on the left, so that is done here.
+    fn collection(
+        &self,
+        mut expr: ast::Expr,
+        context: &mut dyn RelationPlannerContext,
+    ) -> Result<Typed> {
+        let (schema, mut fields) = (DFSchema::empty(), Vec::new());
+        expr = calls::bare_column(expr);
+        loop {
+            match (context.sql_to_expr(expr.clone(), &schema), &mut expr) {
+                (Ok(planned), _) => {
+                    return self.fields(typed(planned, &schema)?, fields.iter().rev());
+                }
+                (Err(DataFusionError::NotImplemented(_)), ast::Expr::CompoundIdentifier(names)) => {
+                    fields.extend(names.pop().map(|name| name.value));
+                    if let [name] = &names[..] {
+                        expr = ast::Expr::Identifier(name.clone());
+                    }
+                }
+                (Err(error), _) => return Err(explain(error)),
+            }
+        }
+    }
+}
+
+impl ExprPlanner for Flink {
+    fn plan_scalar(
+        &self,
+        call: RawScalarExpr,
+        schema: &DFSchema,
+    ) -> Planned<PlannerResult<RawScalarExpr>> {
+        let (name, place) =
+            calls::site(call.func.name()).unwrap_or((call.func.name(), Span::empty()));
+        let args = call.args.iter().map(|arg| typed(arg.clone(), schema)).collect::<Result<_>>();
+        Ok(PlannerResult::Planned(
+            args.and_then(|args| functions::resolve(name, args, &self.zone)).at(place)?.expr,
+        ))
+    }
+
+    fn plan_compound_identifier(
+        &self,
+        field: &Field,
+        table: Option<&TableReference>,
+        names: &[String],
+    ) -> Planned<PlannerResult<Vec<Expr>>> {
+        let row = Typed {
+            expr: Expr::Column(Column::new(table.cloned(), field.name())),
+            ty: field.data_type().clone(),
+        };
+        // DataFusion would drop an error, so it travels as a marker.
+        let field = self.fields(row, names.iter());
+        Ok(PlannerResult::Planned(field.map_or_else(
+            |mistake| {
+                Kernel::marker(&format!("!{mistake}"), Type::Null).call(vec![Expr::default()])
+            },
+            |it| it.expr,
+        )))
+    }
+}
+
+impl RelationPlanner for Flink {
+    /// An `UNNEST` becomes a marker for each of its columns, selected from no table.
+    fn plan_relation(
+        &self,
+        relation: TableFactor,
+        context: &mut dyn RelationPlannerContext,
+    ) -> Planned<RelationPlanning> {
+        let TableFactor::UNNEST { alias, mut array_exprs, with_ordinality, .. } = relation else {
+            return Ok(RelationPlanning::Original(Box::new(relation)));
+        };
+        let place = array_exprs[0].span();
+        let collection = self.collection(array_exprs.swap_remove(0), context).at(place)?;
+        let mut columns = match (&collection.ty, &types::parts(&collection.ty)[..]) {
+            (Type::List(_), [Type::Struct(fields)]) => {
+                Vec::from_iter(fields.iter().map(|it| (it.name().clone(), it.data_type().clone())))
+            }
+            (Type::List(_), [item]) => vec![("EXPR$0".into(), (*item).clone())],
+            (Type::Map(..), [key, item]) => {
+                vec![("KEY".into(), (*key).clone()), ("VALUE".into(), (*item).clone())]
+            }
+            (other, _) => {
+                return Err(Mistake::new(format!(
+                    "UNNEST takes an ARRAY or a MAP, and this is {}",
+                    types::name(other)
+                ))
+                .at(place)
+                .into());
+            }
+        };
+        columns.extend(with_ordinality.then(|| ("ORDINALITY".into(), Type::Int32)));
+        let marker = |(name, ty): (String, Type)| {
+            Kernel::marker("UNNEST", ty).call(vec![collection.expr.clone()]).alias(name)
+        };
+        let plan = LogicalPlanBuilder::empty(true)
+            .project(Vec::from_iter(columns.into_iter().map(marker)))?
+            .build()?;
+        Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, alias))))
+    }
+}

@@ -1,0 +1,164 @@
+//! Where a query's rows go, and whether they can.
+
+use super::describe::plain_name;
+use super::relation::{Change, Relation, Step, column};
+use super::table::{Table, find};
+use crate::data::Value;
+use crate::data::types::{self, Type};
+use crate::functions::{Typed, cast, logic};
+use crate::mistake::{Result, refuse};
+use datafusion_expr::when;
+use jiff::tz::TimeZone;
+use sqlparser::ast::Ident;
+use std::rc::Rc;
+
+pub(crate) enum Target {
+    Table(Rc<Table>),
+    /// A materialized view.
+    View(String),
+    /// A bare `SELECT`.
+    Screen,
+}
+
+pub(crate) struct Output {
+    pub target: Target,
+    /// Its columns are the target's.
+    pub relation: Relation,
+    /// The slots by which a row replaces an earlier one, if any can.
+    pub key: Option<Vec<usize>>,
+}
+
+impl Output {
+    pub(super) fn screen(relation: Relation) -> Result<Self> {
+        relation.expect_complete()?;
+        let key = relation.change.and(relation.unique.clone());
+        Ok(Self { target: Target::Screen, relation, key })
+    }
+
+    pub(super) fn view(name: &str, relation: Relation) -> Result<Self> {
+        relation.expect_complete()?;
+        if plain_name(name) != name {
+            refuse!(
+                "the name of a materialized view has up to 40 ASCII letters, digits, `_` and `-`"
+            );
+        } else if relation.unique.is_none() {
+            refuse!(
+                "a materialized view is read by key, so it needs a GROUP BY or DISTINCT; or insert into a table"
+            );
+        }
+        Ok(Self { target: Target::View(name.to_owned()), key: relation.unique.clone(), relation })
+    }
+
+    pub(super) fn insert(
+        table: &Rc<Table>,
+        named: &[Ident],
+        mut relation: Relation,
+        zone: &TimeZone,
+    ) -> Result<Self> {
+        let (name, columns) = (&table.schema.name, Vec::from_iter(table.schema.physical()));
+        relation.expect_complete().and(table.connector.expect_writable(&table.schema))?;
+        let places = named
+            .iter()
+            .map(|name| find(name, columns.iter().map(|it| &it.name)))
+            .collect::<Result<Vec<_>>>()?;
+        let places = if named.is_empty() { Vec::from_iter(0..columns.len()) } else { places };
+        if places.len() != relation.output.len() {
+            let wanted = Vec::from_iter(places.iter().map(|&at| &*columns[at].name)).join(", ");
+            refuse!(
+                "{name} takes {} columns ({wanted}), and the query gives {} ({})",
+                places.len(),
+                relation.names.len(),
+                relation.names.join(", ")
+            );
+        } else if (1..places.len()).any(|at| places[..at].contains(&places[at])) {
+            refuse!("a column of {name} is named twice");
+        }
+        let given =
+            Vec::from_iter((0..columns.len()).map(|at| {
+                places.iter().position(|&place| place == at).map(|at| relation.output[at])
+            }));
+        if relation.change.is_some() && !table.connector.takes_any_change() {
+            let in_key = |slot: &usize| table.schema.key.iter().any(|&at| given[at] == Some(*slot));
+            let keys =
+                relation.unique.as_ref().map_or("its key".into(), |unique| relation.texts(unique));
+            if table.schema.key.is_empty() {
+                refuse!(
+                    "this GROUP BY updates its results, and {name} can only be appended to; give {name} a PRIMARY KEY with the columns of the GROUP BY, or group by a window"
+                );
+            } else if !relation.unique.as_ref().is_some_and(|unique| unique.iter().all(in_key)) {
+                refuse!(
+                    "the PRIMARY KEY of {name} must have every column of the GROUP BY as it is ({keys}), or results would overwrite one another"
+                );
+            }
+        }
+        let (mut converted, mut output) = (Vec::new(), Vec::new());
+        for (column, slot) in columns.iter().zip(given) {
+            let value =
+                slot.map_or(Typed::literal(&Value::Null, Type::Null), |slot| relation.typed(slot));
+            if !cast::is_assignable(&value.ty, &column.ty) {
+                refuse!(
+                    "the column {} of {name} is {}, and the query gives {} there; check the order of the columns, or CAST",
+                    column.name,
+                    types::name(&column.ty),
+                    types::name(&value.ty)
+                );
+            }
+            let slot = relation.compute(cast::to(value, &column.ty, zone)?);
+            let missing = format!(
+                "column {:?} of {name} cannot be NULL; leave such rows out, or use COALESCE",
+                column.name
+            );
+            output.push(if column.not_null {
+                relation.compute(logic::not_null(relation.typed(slot), missing, zone)?)
+            } else {
+                slot
+            });
+            converted.push(slot);
+        }
+        (relation.output, relation.names) =
+            (output, columns.iter().map(|it| it.name.clone()).collect());
+        let key = Some(Vec::from_iter(table.schema.key.iter().map(|&at| converted[at])));
+        let key = key.filter(|key| !key.is_empty() && !table.connector.takes_any_change());
+        Ok(Self { target: Target::Table(table.clone()), relation, key })
+    }
+
+    /// The relation for a target that replaces rows by key. A row that is taken back then needs
+    /// only its key, and must pass every filter, since the filters may have been edited since it
+    /// was written.
+    pub fn upserts(&self) -> Relation {
+        let mut relation = self.relation.clone();
+        let (Some(change), Some(key)) = (relation.change, &self.key) else { return relation };
+        let is_before = column(change).eq(Typed::literal(&Change::Before.into(), Type::Int8).expr);
+        let is_filter = |step: &Step| matches!(step, Step::Filter(_));
+        let unfiltered = Relation {
+            steps: relation.steps.iter().filter(|it| !is_filter(it)).cloned().collect(),
+            ..relation.clone()
+        };
+        let (for_key, read) = unfiltered.needs(key.iter().copied());
+        let is_for_key = |slot: usize| {
+            for_key.iter().any(|(step, _)| matches!(step, Step::Compute(own, _) if *own == slot))
+        };
+        let is_steady = relation
+            .unique
+            .as_ref()
+            .is_some_and(|unique| read.iter().all(|it| unique.contains(it)));
+        if is_steady && !relation.steps.iter().any(is_filter) {
+            // The row that follows it has the same key.
+            relation.steps.insert(0, Step::Filter(!is_before));
+            return relation;
+        }
+        for step in &mut relation.steps {
+            match step {
+                Step::Filter(condition) => {
+                    *condition = is_before.clone().or(std::mem::take(condition))
+                }
+                Step::Compute(slot, expr) if !is_for_key(*slot) => {
+                    *expr =
+                        when(!is_before.clone(), std::mem::take(expr)).end().unwrap_or_default();
+                }
+                _ => {}
+            }
+        }
+        relation
+    }
+}

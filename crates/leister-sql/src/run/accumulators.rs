@@ -1,0 +1,237 @@
+//! What each aggregate keeps for a group. These are stored, so their forms must last.
+
+use super::sketch::Sketch;
+use crate::data::types::{self, Type};
+use crate::data::{Value, decimal};
+use crate::functions::aggregates::{self, Aggregate, Kind, Order};
+use arrow::datatypes::i256;
+use leister::aggregate::Combiner;
+use leister::{Error, Result};
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+/// A row's key, and the arguments that are not constant.
+pub(super) type Keyed = (Value, SmallVec<[Value; 1]>);
+pub(super) type Accumulators = SmallVec<[Accumulator; 1]>;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Accumulator {
+    Count(i64),
+    /// The count, then the high and the low half of the sum.
+    Exact(i64, i64, u64),
+    /// The count, the sum, and what rounding has taken from it. With that, the order of the rows
+    /// almost never shows in the result.
+    Float(i64, f64, f64),
+    Extreme(Value),
+    Distinct(Box<foldhash::HashSet<Value>>),
+    Sketch(Box<Sketch>),
+}
+
+pub(super) struct Call {
+    aggregate: Aggregate,
+    constant: Option<Value>,
+    order: Order,
+}
+
+/// All the aggregates of one `GROUP BY`.
+#[derive(Clone)]
+pub(super) struct Calls(pub std::sync::Arc<[Call]>);
+
+fn wide(high: i64, low: u64) -> i128 {
+    i128::from(high) << 64 | i128::from(low)
+}
+
+impl Call {
+    /// What it keeps for no rows, if it is not told to count each value once.
+    pub fn plain(&self) -> Accumulator {
+        match self.aggregate.kind {
+            Kind::Count => Accumulator::Count(0),
+            Kind::Sum | Kind::Average if self.aggregate.takes.is_floating() => {
+                Accumulator::Float(0, 0.0, 0.0)
+            }
+            Kind::Sum | Kind::Average => Accumulator::Exact(0, 0, 0),
+            Kind::Min | Kind::Max => Accumulator::Extreme(Value::Null),
+            Kind::Estimate => Accumulator::Sketch(Box::new(Sketch::new())),
+        }
+    }
+
+    #[inline]
+    pub fn add(&self, accumulator: &mut Accumulator, value: &Value) -> Result<()> {
+        match accumulator {
+            _ if value.is_null() => {}
+            Accumulator::Count(count) => *count += 1,
+            other => self.add_to_other(other, value)?,
+        }
+        Ok(())
+    }
+
+    fn add_to_other(&self, accumulator: &mut Accumulator, value: &Value) -> Result<()> {
+        match accumulator {
+            Accumulator::Float(..) => self
+                .merge(accumulator, Accumulator::Float(1, value.as_float().unwrap_or(0.0), 0.0))?,
+            Accumulator::Extreme(best) => {
+                if best.is_null()
+                    || (self.order)(value, best).is_lt() == (self.aggregate.kind == Kind::Min)
+                {
+                    best.clone_from(value);
+                }
+            }
+            Accumulator::Distinct(values) => _ = values.insert(value.clone()),
+            Accumulator::Sketch(sketch) => sketch.add(value),
+            _ => {
+                let number = value.as_wide().unwrap_or(0);
+                self.merge(
+                    accumulator,
+                    Accumulator::Exact(1, (number >> 64) as i64, number as u64),
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn merge(&self, accumulator: &mut Accumulator, other: Accumulator) -> Result<()> {
+        use Accumulator::*;
+        match (accumulator, other) {
+            (Count(count), Count(more)) => *count += more,
+            (Exact(count, high, low), Exact(more, other_high, other_low)) => {
+                let sum = wide(*high, *low)
+                    .checked_add(wide(other_high, other_low))
+                    .ok_or_else(|| self.overflow())?;
+                (*count, *high, *low) = (*count + more, (sum >> 64) as i64, sum as u64);
+            }
+            (Float(count, sum, lost), Float(more, other, other_lost)) => {
+                let total = *sum + other;
+                let rounding = if sum.abs() >= other.abs() {
+                    *sum - total + other
+                } else {
+                    other - total + *sum
+                };
+                (*count, *sum, *lost) = (
+                    *count + more,
+                    total,
+                    if total.is_finite() { *lost + other_lost + rounding } else { 0.0 },
+                );
+            }
+            (own @ Extreme(_), Extreme(value)) if !value.is_null() => {
+                self.add_to_other(own, &value)?
+            }
+            (Extreme(_), Extreme(_)) => {}
+            (Distinct(values), Distinct(more)) => values.extend(*more),
+            (Sketch(sketch), Sketch(other)) => sketch.merge(*other),
+            _ => {
+                return Err(Error::failed(format!(
+                    "the state of {} holds something else",
+                    self.aggregate.name
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn overflow(&self) -> Error {
+        let Aggregate { name, returns, .. } = &self.aggregate;
+        Error::input(format!(
+            "a {name} does not fit {}; CAST its argument to a wider type",
+            types::name(returns)
+        ))
+    }
+
+    fn result(&self, accumulator: &Accumulator) -> Result<Value> {
+        let Aggregate { kind, takes, returns, .. } = &self.aggregate;
+        let divisor = |count: i64| if *kind == Kind::Average { count } else { 1 };
+        Ok(match *accumulator {
+            Accumulator::Count(count) => Value::Int(count),
+            Accumulator::Exact(0, ..) | Accumulator::Float(0, ..) => Value::Null,
+            Accumulator::Exact(count, high, low) => {
+                let (sum, count) = (wide(high, low), i128::from(divisor(count)));
+                let digits = match (takes, returns) {
+                    (Type::Decimal128(_, from), Type::Decimal128(_, to)) => {
+                        decimal::shift(i256::from_i128(sum), (to - from).into())
+                            .and_then(|sum| decimal::divide(sum, i256::from_i128(count))?.to_i128())
+                    }
+                    _ => Some(sum / count),
+                };
+                digits
+                    .and_then(|digits| decimal::fit(digits, returns))
+                    .ok_or_else(|| self.overflow())?
+            }
+            Accumulator::Float(count, sum, lost) => {
+                let number = (sum + lost) / divisor(count) as f64;
+                Value::float(if *returns == Type::Float32 {
+                    (number as f32).into()
+                } else {
+                    number
+                })
+            }
+            Accumulator::Extreme(ref value) => value.clone(),
+            Accumulator::Sketch(ref sketch) => Value::Int(sketch.count()),
+            Accumulator::Distinct(ref values) => {
+                let mut plain = self.plain();
+                values.iter().try_for_each(|value| self.add(&mut plain, value))?;
+                self.result(&plain)?
+            }
+        })
+    }
+}
+
+impl Calls {
+    pub fn new(calls: &[(Aggregate, Option<Value>)]) -> Self {
+        let call = |(aggregate, constant): (Aggregate, _)| {
+            let order =
+                aggregates::order(&aggregate.takes).unwrap_or(|_, _| std::cmp::Ordering::Equal);
+            Call { aggregate, constant, order }
+        };
+        Self(calls.iter().cloned().map(call).collect())
+    }
+
+    pub fn results(&self, accumulators: &Accumulators, row: &mut crate::data::Row) -> Result<()> {
+        self.0.iter().zip(accumulators).try_for_each(|(call, accumulator)| {
+            call.result(accumulator).map(|value| row.push(value))
+        })
+    }
+}
+
+impl Combiner<Keyed> for Calls {
+    type Value = Accumulators;
+
+    fn zero(&self) -> Accumulators {
+        self.0
+            .iter()
+            .map(|call| {
+                if call.aggregate.is_distinct {
+                    Accumulator::Distinct(Box::default())
+                } else {
+                    call.plain()
+                }
+            })
+            .collect()
+    }
+
+    fn init(&self, row: &Keyed) -> Result<Accumulators> {
+        let mut accumulators = self.zero();
+        self.add(&mut accumulators, row).map(|()| accumulators)
+    }
+
+    fn combine(&self, accumulators: &mut Accumulators, others: Accumulators) -> Result<()> {
+        self.0
+            .iter()
+            .zip(accumulators)
+            .zip(others)
+            .try_for_each(|((call, own), other)| call.merge(own, other))
+    }
+
+    #[inline]
+    fn add(&self, accumulators: &mut Accumulators, (_, arguments): &Keyed) -> Result<()> {
+        let mut arguments = arguments.iter();
+        for (call, accumulator) in self.0.iter().zip(accumulators) {
+            call.add(
+                accumulator,
+                call.constant.as_ref().or_else(|| arguments.next()).unwrap_or(&Value::Null),
+            )?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,189 @@
+//! Connecting queries to sinks, exports and views.
+
+use super::Builder;
+use crate::connectors::print::Printer;
+use crate::connectors::{Connector, Writer};
+use crate::data::types::{self, Type};
+use crate::data::{Row, Value, json};
+use crate::plan::describe::{digest, plain_name};
+use crate::plan::relation::{Change, Relation};
+use crate::plan::table::Table;
+use crate::plan::{Output, Target};
+use arrow::datatypes::{Field, Fields};
+use leister::keyed::Process;
+use leister::{Data, Job, Result, StateTable, Stream, internal};
+
+const SCREEN: &str = "select";
+const PRINTED_ROWS: usize = 10_000;
+
+/// A key with its row, or with none if that is deleted.
+type Upserts<R = Row> = Stream<(Value, Option<R>)>;
+
+/// What is printed when the job has ended: the last rows of a bare `SELECT` that updates them.
+#[derive(Default)]
+pub(crate) struct LastWords(Option<(String, Printer)>);
+
+impl LastWords {
+    pub fn say(&self, job: &Job) -> Result<()> {
+        let Some((state, printer)) = &self.0 else { return Ok(()) };
+        let mut rows = job.rows::<Value, Row>(state)?.map(|row| row.map(|(_, row)| row)).peekable();
+        while rows.peek().is_some() {
+            printer.print(&rows.by_ref().take(PRINTED_ROWS).collect::<Result<Vec<_>>>()?)?;
+        }
+        Ok(())
+    }
+}
+
+fn fields(relation: &Relation) -> Fields {
+    relation
+        .names
+        .iter()
+        .zip(&relation.output)
+        .map(|(name, &slot)| Field::new(name, relation.slots[slot].ty.clone(), true))
+        .collect()
+}
+
+/// Keeps each key's last row, in the state `name`.
+fn keep<R: Data>(upserts: &Upserts<R>, name: &str, meaning: &str) -> StateTable<Value, R> {
+    let mut step: Process<_, _, ()> =
+        internal::timeless(upserts.group_by_ref(|(key, _)| key).process(name), meaning);
+    let rows = step.value_state::<R>(name);
+    step.on_record(move |(_, row), context| rows.update(context, |stored| *stored = row))
+        .table(rows)
+}
+
+impl Builder<'_> {
+    pub(super) fn outputs(&mut self, is_live: bool) -> Result<LastWords> {
+        let (mut last_words, mut written, zone) =
+            (LastWords::default(), Vec::new(), &self.plan.settings.zone);
+        for output in &self.plan.outputs {
+            match &output.target {
+                Target::Table(table) if written.contains(&&table.schema.name) => {}
+                Target::Table(table) => {
+                    let is_own = |it: &&Output| matches!(&it.target, Target::Table(own) if own.schema.name == table.schema.name);
+                    self.table_output(
+                        table,
+                        &Vec::from_iter(self.plan.outputs.iter().filter(is_own)),
+                    )?;
+                    written.push(&table.schema.name);
+                }
+                Target::View(name) => self.view(output, name)?,
+                Target::Screen => {
+                    let printer = Printer::results(fields(&output.relation), zone);
+                    if output.key.is_none() || is_live {
+                        self.rows(output, SCREEN)?.sink(SCREEN, printer);
+                        continue;
+                    }
+                    let name = self.rows_name(SCREEN, output);
+                    keep(&self.upserts(output, SCREEN)?, &name, "");
+                    last_words.0 = Some((name, printer));
+                }
+            }
+        }
+        Ok(last_words)
+    }
+
+    /// Each row, followed by its change if it has one.
+    fn rows(&mut self, Output { relation, .. }: &Output, owner: &str) -> Result<Stream<Row>> {
+        self.select(
+            relation,
+            &Vec::from_iter(relation.output.iter().copied().chain(relation.change)),
+            None,
+            owner,
+            |row| row.collect(),
+        )
+    }
+
+    fn upserts(&mut self, output: &Output, owner: &str) -> Result<Upserts> {
+        let (relation, key) = (output.upserts(), output.key.as_deref().unwrap_or_default());
+        let (slots, keys, updates) = (
+            [relation.change.as_slice(), key, &relation.output].concat(),
+            key.len(),
+            relation.change.is_some(),
+        );
+        self.select(&relation, &slots, None, owner, move |row| {
+            let is_deleted = updates && row.next() == Some(Change::Before.into());
+            (row.key(keys), Some(Row::from_iter(row)).filter(|_| !is_deleted))
+        })
+    }
+
+    /// The state that an updating result comes from. Rows that another one gave would never be
+    /// brought up to date.
+    fn feeder(&self, Output { relation, .. }: &Output) -> String {
+        relation.change.and_then(|_| self.nodes.name(&relation.node)).unwrap_or_default()
+    }
+
+    fn rows_name(&self, owner: &str, output: &Output) -> String {
+        let types = |slots: &[usize]| {
+            Vec::from_iter(slots.iter().map(|&slot| types::name(&output.relation.slots[slot].ty)))
+                .join(", ")
+        };
+        let key =
+            if let Target::Table(table) = &output.target { &table.schema.key[..] } else { &[] };
+        let meaning =
+            format!("{} by {key:?} from {}", types(&output.relation.output), self.feeder(output));
+        format!("{owner}-rows-{}", digest(&meaning))
+    }
+
+    fn view(&mut self, output: &Output, name: &str) -> Result<()> {
+        let slots = output.key.iter().flatten().map(|&slot| output.relation.slots[slot].ty.clone());
+        let (key_types, row_type) = (Vec::from_iter(slots), Type::Struct(fields(&output.relation)));
+        let shown = self.upserts(output, name)?.map(move |(key, row)| {
+            let key =
+                key.key_parts(key_types.len()).iter().zip(&key_types).map(|(part, ty)| match ty {
+                    Type::Struct(_) => part.clone(),
+                    _ => json::self_describing(part, ty),
+                });
+            let key = if key_types.is_empty() { Value::Null } else { Value::key(key) };
+            (
+                key,
+                row.map(|row| {
+                    json::self_describing(&Value::List(row.into_iter().collect()), &row_type)
+                }),
+            )
+        });
+        let feeder = self.nodes.name(&output.relation.node).unwrap_or_default();
+        keep(&shown, name, &format!("a view of {feeder}"));
+        Ok(())
+    }
+
+    fn table_output(&mut self, table: &Table, inserts: &[&Output]) -> Result<()> {
+        fn merged<T: Data>(
+            mut parts: impl Iterator<Item = Result<Stream<T>>>,
+        ) -> Result<Stream<T>> {
+            let first = parts.next().expect("only a table with an insert is written")?;
+            parts.try_fold(first, |all, part| part.map(|part| all.merge(&part)))
+        }
+        let (owner, schema, zone) = (&table.schema.name, &table.schema, &self.plan.settings.zone);
+        let name = plain_name(owner);
+        if self.nodes.tables().any(|read| read.schema.name == *owner) {
+            return Err(leister::Error::usage(format!(
+                "the job both reads {owner} and inserts into it; use two tables"
+            )));
+        }
+        if let Connector::Database(target) = &table.connector {
+            target.write(&name, &merged(inserts.iter().map(|it| self.upserts(it, owner)))?);
+        } else if let (Connector::Files(folder, format), false) =
+            (&table.connector, schema.key.is_empty())
+        {
+            let rows = keep(
+                &merged(inserts.iter().map(|it| self.upserts(it, owner)))?,
+                &self.rows_name(&name, inserts[0]),
+                "",
+            );
+            rows.export(&name, internal::output(folder, Writer::new(schema, format)));
+        } else {
+            let rows = merged(inserts.iter().map(|it| self.rows(it, owner)))?;
+            match &table.connector {
+                Connector::Files(folder, format) => {
+                    rows.sink(&name, internal::output(folder, Writer::new(schema, format)))
+                }
+                Connector::Print { prefix } => {
+                    rows.sink(&name, Printer::changes(prefix, schema.fields(), zone))
+                }
+                _ => rows.sink(&name, Printer::nothing()),
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,229 @@
+//! Flink's dialect, for `sqlparser`. Each form of expression that has words of its own is read as a
+//! plain call, with those words as strings among its arguments.
+
+use super::calls::{call, string};
+use super::{Words, queries, type_names};
+use crate::data::types;
+use crate::mistake::{Mistake, Result};
+use sqlparser::ast::Expr;
+use sqlparser::dialect::Dialect;
+use sqlparser::keywords::Keyword;
+use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::Token;
+
+const UNITS: &str =
+    "YEAR QUARTER MONTH WEEK DAY HOUR MINUTE SECOND MILLISECOND DOW DOY ISODOW EPOCH";
+
+#[derive(Debug)]
+pub(super) struct Flink;
+
+macro_rules! supports {
+    ($($feature:ident),*) => {$(
+        fn $feature(&self) -> bool {
+            true
+        }
+    )*};
+}
+
+impl Dialect for Flink {
+    fn is_delimited_identifier_start(&self, c: char) -> bool {
+        c == '`'
+    }
+
+    fn is_identifier_start(&self, c: char) -> bool {
+        c.is_alphabetic() || c == '_'
+    }
+
+    fn is_identifier_part(&self, c: char) -> bool {
+        c.is_alphanumeric() || matches!(c, '_' | '$')
+    }
+
+    /// A mistake inside one of these must not make the word a column's name.
+    fn is_reserved_for_identifier(&self, word: Keyword) -> bool {
+        matches!(word, Keyword::CASE | Keyword::EXISTS | Keyword::NOT)
+    }
+
+    // The last three are read only to be refused by name.
+    supports!(
+        supports_filter_during_aggregation,
+        supports_unicode_string_literal,
+        supports_group_by_expr,
+        supports_match_recognize,
+        supports_table_versioning
+    );
+
+    fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
+        let (word, place) = (parser.word(0)?, parser.place());
+        let read: fn(&mut Parser) -> Result<Vec<Expr>> =
+            match (&*word, &parser.peek_nth_token_ref(1).token) {
+                ("CAST" | "TRY_CAST", Token::LParen) => |parser| parenthesised(parser, cast),
+                ("EXTRACT", Token::LParen) => |parser| parenthesised(parser, extract),
+                ("FLOOR" | "CEIL" | "CEILING", Token::LParen) => {
+                    |parser| parenthesised(parser, floor)
+                }
+                ("TIMESTAMPADD" | "TIMESTAMPDIFF", Token::LParen) => {
+                    |parser| parenthesised(parser, after_unit)
+                }
+                ("TRIM", Token::LParen) => |parser| parenthesised(parser, trim),
+                ("JSON_VALUE", Token::LParen) => |parser| parenthesised(parser, json_value),
+                ("JSON_OBJECT", Token::LParen) => |parser| parenthesised(parser, json_object),
+                ("ARRAY" | "MAP", Token::LBracket) => bracketed,
+                ("INTERVAL", Token::SingleQuotedString(_) | Token::Number(..) | Token::Minus) => {
+                    interval
+                }
+                ("DATE" | "TIME" | "TIMESTAMP", Token::SingleQuotedString(_)) => {
+                    parser.advance_token();
+                    let text = parser.string().map(|(text, _)| string(&text));
+                    let literal = |text| call("LITERAL", place, vec![string(&word), text]);
+                    return Some(text.map(literal).map_err(Into::into));
+                }
+                ("TABLE", Token::Word(_) | Token::LParen) => table,
+                (_, Token::LParen | Token::Period) => return None,
+                (
+                    "CURRENT_TIMESTAMP" | "CURRENT_DATE" | "CURRENT_TIME" | "LOCALTIMESTAMP"
+                    | "LOCALTIME",
+                    _,
+                ) => |_| Ok(Vec::new()),
+                ("FROM" | "WHERE", _) => return Some(Err(parser.mistake("an expression").into())),
+                _ => return None,
+            };
+        parser.advance_token();
+        Some(read(parser).map(|arguments| call(&word, place, arguments)).map_err(Into::into))
+    }
+}
+
+fn parenthesised(
+    parser: &mut Parser,
+    read: fn(&mut Parser) -> Result<Vec<Expr>>,
+) -> Result<Vec<Expr>> {
+    parser.expect_token(&Token::LParen)?;
+    let arguments = read(parser)?;
+    parser.expect_token(&Token::RParen)?;
+    Ok(arguments)
+}
+
+fn bracketed(parser: &mut Parser) -> Result<Vec<Expr>> {
+    parser.expect_token(&Token::LBracket)?;
+    let items = parser.parse_comma_separated(Parser::parse_expr)?;
+    parser.expect_token(&Token::RBracket)?;
+    Ok(items)
+}
+
+/// The value and the type, then the length and whether to pad if it is a string of some length.
+fn cast(parser: &mut Parser) -> Result<Vec<Expr>> {
+    let value = parser.parse_expr()?;
+    parser.need("AS")?;
+    let (word, [_, open, length]) = (parser.word(0).unwrap_or_default(), parser.peek_tokens());
+    let length = if open == Token::LParen { Some(length.to_string()) } else { None };
+    let mut arguments = vec![value, string(&types::name(&type_names::parse(parser)?))];
+    match (&*word, length) {
+        ("CHAR", length) => {
+            arguments.extend([string(&length.unwrap_or("1".into())), string("pad")])
+        }
+        ("VARCHAR", Some(length)) => arguments.push(string(&length)),
+        _ => {}
+    }
+    Ok(arguments)
+}
+
+fn unit(parser: &mut Parser) -> Result<Expr> {
+    let (word, place) =
+        (parser.word(0).ok_or_else(|| parser.mistake("a unit of time"))?, parser.place());
+    parser.advance_token();
+    match UNITS.split(' ').find(|unit| word.strip_suffix('S').unwrap_or(&word) == *unit) {
+        Some(unit) => Ok(string(unit)),
+        None => Err(Mistake::unknown("unit of time", &word, UNITS.split(' ')).at(place)),
+    }
+}
+
+fn extract(parser: &mut Parser) -> Result<Vec<Expr>> {
+    let unit = unit(parser)?;
+    parser.need("FROM")?;
+    Ok(vec![unit, parser.parse_expr()?])
+}
+
+fn floor(parser: &mut Parser) -> Result<Vec<Expr>> {
+    let value = parser.parse_expr()?;
+    Ok(if parser.eat("TO") { vec![value, unit(parser)?] } else { vec![value] })
+}
+
+fn after_unit(parser: &mut Parser) -> Result<Vec<Expr>> {
+    let unit = unit(parser)?;
+    parser.expect_token(&Token::Comma)?;
+    Ok([vec![unit], parser.parse_comma_separated(Parser::parse_expr)?].concat())
+}
+
+/// The text, the characters and the side.
+fn trim(parser: &mut Parser) -> Result<Vec<Expr>> {
+    let side = ["LEADING", "TRAILING", "BOTH"].into_iter().find(|side| parser.eat(side));
+    let side = string(side.unwrap_or("BOTH"));
+    parser.eat("FROM");
+    let first = parser.parse_expr()?;
+    Ok(if parser.eat("FROM") {
+        vec![parser.parse_expr()?, first, side]
+    } else {
+        vec![first, string(" "), side]
+    })
+}
+
+/// The JSON, the path and the type.
+fn json_value(parser: &mut Parser) -> Result<Vec<Expr>> {
+    let mut arguments = parser.parse_comma_separated(Parser::parse_expr)?;
+    let ty = if parser.eat("RETURNING") { type_names::parse(parser)? } else { types::Type::Utf8 };
+    arguments.push(string(&types::name(&ty)));
+    while parser.eat("NULL ON EMPTY") || parser.eat("NULL ON ERROR") {}
+    match parser.word(0) {
+        Some(word) => {
+            Err(Mistake::unsupported(format!("{word} … ON EMPTY or ON ERROR")).at(parser.place()))
+        }
+        None => Ok(arguments),
+    }
+}
+
+fn json_object(parser: &mut Parser) -> Result<Vec<Expr>> {
+    let mut arguments = Vec::new();
+    while arguments.is_empty() || parser.consume_token(&Token::Comma) {
+        parser.eat("KEY");
+        arguments.push(parser.parse_expr()?);
+        parser.need("VALUE")?;
+        arguments.push(parser.parse_expr()?);
+    }
+    Ok(arguments)
+}
+
+/// The amount, then its first unit and its last.
+fn interval(parser: &mut Parser) -> Result<Vec<Expr>> {
+    let sign = if parser.consume_token(&Token::Minus) { "-" } else { "" };
+    let amount = match parser.peek_token().token {
+        Token::SingleQuotedString(amount) | Token::Number(amount, _) => amount,
+        _ => return Err(parser.mistake("an amount such as '5'")),
+    };
+    if amount.contains(char::is_alphabetic) {
+        return Err(
+            Mistake::new("the unit goes after the quotes: INTERVAL '5' MINUTE").at(parser.place())
+        );
+    }
+    parser.advance_token();
+    let mut arguments = vec![string(&format!("{sign}{amount}"))];
+    while arguments.len() == 1 || (arguments.len() == 2 && parser.eat("TO")) {
+        arguments.push(unit(parser)?);
+        if parser.peek_token_ref().token == Token::LParen {
+            parser.list(|parser| Ok(parser.parse_literal_uint()?))?;
+        }
+    }
+    Ok(arguments)
+}
+
+/// The input of a window as a subquery, then the columns that it is partitioned by.
+fn table(parser: &mut Parser) -> Result<Vec<Expr>> {
+    let mut arguments = match parser.peek_token_ref().token {
+        Token::LParen => vec![parser.parse_prefix()?],
+        _ => vec![Expr::Subquery(queries::all_of(parser.name()?)?)],
+    };
+    if parser.eat("PARTITION BY") {
+        let is_list = parser.peek_token_ref().token == Token::LParen;
+        let names = if is_list { parser.list(Words::name)? } else { vec![parser.name()?] };
+        arguments.extend(names.into_iter().map(Expr::Identifier));
+    }
+    Ok(arguments)
+}

@@ -1,0 +1,389 @@
+//! Making a query ready for DataFusion's planner. What is not supported is refused here by name,
+//! window functions and `VALUES` become subqueries, and columns get the names that Flink gives.
+
+use super::calls::{self, call, name_of, string};
+use super::{MAX_DEPTH, own_text};
+use crate::mistake::{At, Mistake, Result, refuse};
+use sqlparser::ast::*;
+use sqlparser::tokenizer::Span;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::ControlFlow;
+
+/// How many selects and tables a query may have, counting those of a `WITH` at each use.
+const MAX_PARTS: usize = 400;
+const WINDOWS: [(&str, &[&str]); 4] = [
+    ("TUMBLE", &["DATA", "TIMECOL", "SIZE", "OFFSET"]),
+    ("HOP", &["DATA", "TIMECOL", "SLIDE", "SIZE", "OFFSET"]),
+    ("CUMULATE", &["DATA", "TIMECOL", "STEP", "SIZE", "OFFSET"]),
+    ("SESSION", &["DATA", "TIMECOL", "GAP"]),
+];
+pub(crate) const WINDOW_COLUMNS: [&str; 3] = ["window_start", "window_end", "window_time"];
+
+pub(super) fn prepare(node: &mut impl VisitMut) -> Result<()> {
+    node.visit(&mut Preparing::default()).break_value().map_or(Ok(()), Err)
+}
+
+/// `SELECT * FROM source`.
+fn selecting(source: TableFactor) -> Result<Box<Query>> {
+    let mut query = own_text("SELECT * FROM t")?.parse_query()?;
+    if let SetExpr::Select(select) = &mut *query.body {
+        select.select_token.0.span = Span::empty();
+        select.projection = vec![SelectItem::Wildcard(WildcardAdditionalOptions::default())];
+        select.from[0].relation = source;
+    }
+    Ok(query)
+}
+
+pub(super) fn all_of(table: Ident) -> Result<Box<Query>> {
+    let mut source = own_text("t")?.parse_table_factor()?;
+    if let TableFactor::Table { name, .. } = &mut source {
+        *name = vec![table].into();
+    }
+    selecting(source)
+}
+
+fn derived(subquery: Box<Query>, alias: Option<TableAlias>) -> TableFactor {
+    TableFactor::Derived { lateral: false, subquery, alias, sample: None }
+}
+
+fn unnest(array_exprs: Vec<Expr>, alias: Option<TableAlias>, with_ordinality: bool) -> TableFactor {
+    TableFactor::UNNEST {
+        alias,
+        array_exprs,
+        with_offset: false,
+        with_offset_alias: None,
+        with_ordinality,
+    }
+}
+
+fn refuse_any<const N: usize>(place: Span, clauses: [(bool, &str); N]) -> Result<()> {
+    let found = clauses.into_iter().find(|(is_there, _)| *is_there);
+    found.map_or(Ok(()), |(_, name)| Err(Mistake::unsupported(name).at(place)))
+}
+
+#[derive(Default)]
+struct Preparing {
+    depth: usize,
+    parts: usize,
+    /// The name of each `WITH` query by its address, and its size by its name.
+    named: BTreeMap<*const Query, String>,
+    sizes: BTreeMap<String, usize>,
+    starts: Vec<usize>,
+}
+
+impl Preparing {
+    fn check_size(&self) -> Result<()> {
+        if self.parts > MAX_PARTS {
+            refuse!(
+                "a query may have {MAX_PARTS} selects and tables at most; break it up with views"
+            );
+        }
+        Ok(())
+    }
+}
+
+fn flow(result: Result<()>) -> ControlFlow<Mistake> {
+    result.map_or_else(ControlFlow::Break, ControlFlow::Continue)
+}
+
+impl VisitorMut for Preparing {
+    type Break = Mistake;
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Mistake> {
+        self.starts.push(self.parts);
+        for cte in query.with.iter().flat_map(|with| &with.cte_tables) {
+            self.named.insert(&raw const *cte.query, cte.alias.name.value.clone());
+        }
+        flow(check_query(query))
+    }
+
+    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Mistake> {
+        let size = self.parts - self.starts.pop().unwrap_or(0);
+        self.sizes.extend(self.named.remove(&(&raw const *query)).map(|name| (name, size)));
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Mistake> {
+        self.parts += 1;
+        flow(self.check_size().and_then(|()| prepare_select(select)).at(select.select_token.0.span))
+    }
+
+    fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Mistake> {
+        flow(hide_aliases(select))
+    }
+
+    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Mistake> {
+        let name = if let TableFactor::Table { name, .. } = factor { name.0.first() } else { None };
+        self.parts += name.and_then(|it| self.sizes.get(&it.as_ident()?.value)).unwrap_or(&1);
+        let place = factor.span();
+        flow(self.check_size().and_then(|()| prepare_factor(factor)).at(place))
+    }
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Mistake> {
+        self.depth += 1;
+        if self.depth > MAX_DEPTH {
+            let message =
+                format!("an expression may nest {MAX_DEPTH} deep at most; break it up with views");
+            return ControlFlow::Break(Mistake::new(message).at(expr.span()));
+        }
+        flow(calls::rewrite(std::mem::replace(expr, string(""))).map(|call| *expr = call))
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Mistake> {
+        // The call gives a place to the error of a field that is missing.
+        if matches!(expr, Expr::CompoundIdentifier(_)) {
+            *expr = call("COLUMN", expr.span(), vec![expr.clone()]);
+        }
+        self.depth -= 1;
+        ControlFlow::Continue(())
+    }
+}
+
+fn check_query(query: &mut Query) -> Result<()> {
+    refuse_any(
+        query.order_by.as_ref().map_or(Span::empty(), Spanned::span),
+        [(query.order_by.is_some(), "ORDER BY")],
+    )?;
+    refuse_any(
+        query.limit_clause.as_ref().map_or(Span::empty(), Spanned::span),
+        [
+            (query.limit_clause.is_some() || query.fetch.is_some(), "LIMIT"),
+            (query.with.as_ref().is_some_and(|with| with.recursive), "WITH RECURSIVE"),
+            (!query.locks.is_empty() || query.for_clause.is_some(), "FOR at the end of a query"),
+        ],
+    )?;
+    let mut bodies = vec![&mut *query.body];
+    while let Some(body) = bodies.pop() {
+        match body {
+            SetExpr::SetOperation { left, op, set_quantifier, right } => {
+                let is_plain = matches!(
+                    set_quantifier,
+                    SetQuantifier::All | SetQuantifier::Distinct | SetQuantifier::None
+                );
+                if *op != SetOperator::Union || !is_plain {
+                    return Err(Mistake::unsupported(format!("{op} {set_quantifier}").trim())
+                        .at(right.span()));
+                }
+                bodies.extend([&mut **left, right]);
+            }
+            SetExpr::Values(values) => {
+                let place = values.span();
+                let rows = values.rows.iter().map(|row| call("ROW", place, row.to_vec())).collect();
+                let rows = unnest(vec![call("ARRAY", place, rows)], None, false);
+                *body = *selecting(rows)?.body;
+            }
+            SetExpr::Select(_) | SetExpr::Query(_) => {}
+            _ => refuse!("a query starts with SELECT, WITH or VALUES"),
+        }
+    }
+    Ok(())
+}
+
+fn expect_condition(clause: &str, expr: &mut Expr) {
+    *expr = call(clause, expr.span(), vec![std::mem::replace(expr, string(""))]);
+}
+
+fn prepare_select(select: &mut Select) -> Result<()> {
+    let is_plain = matches!(&select.group_by, GroupByExpr::Expressions(_, more) if more.is_empty());
+    refuse_any(
+        Span::empty(),
+        [
+            (matches!(select.distinct, Some(Distinct::On(_))), "DISTINCT ON"),
+            (!is_plain, "GROUP BY ALL"),
+            (select.top.is_some(), "TOP"),
+            (select.into.is_some(), "SELECT INTO"),
+            (!select.lateral_views.is_empty(), "LATERAL VIEW"),
+            (!select.named_window.is_empty(), "WINDOW"),
+            (select.qualify.is_some(), "QUALIFY"),
+            (!select.connect_by.is_empty(), "CONNECT BY"),
+            (
+                select.cluster_by.len() + select.distribute_by.len() + select.sort_by.len() > 0,
+                "CLUSTER, DISTRIBUTE or SORT BY",
+            ),
+        ],
+    )?;
+    if let GroupByExpr::Expressions(keys, _) = &select.group_by
+        && let Some(Expr::Value(number)) = keys.iter().find(|key| matches!(key, Expr::Value(_)))
+    {
+        return Err(Mistake::new("GROUP BY takes columns and expressions, not their numbers")
+            .at(number.span));
+    }
+    select.selection.iter_mut().for_each(|it| expect_condition("WHERE", it));
+    select.having.iter_mut().for_each(|it| expect_condition("CONDITION", it));
+    select.from.iter_mut().try_for_each(prepare_joins)?;
+
+    let mut taken = BTreeSet::new();
+    for (at, item) in select.projection.iter_mut().enumerate() {
+        let (expr, name) = match &*item {
+            SelectItem::ExprWithAlias { expr, alias } => (expr, alias.value.clone()),
+            SelectItem::UnnamedExpr(expr @ Expr::Identifier(name)) => (expr, name.value.clone()),
+            SelectItem::UnnamedExpr(expr @ Expr::CompoundIdentifier(names)) => {
+                (expr, names[names.len() - 1].value.clone())
+            }
+            SelectItem::UnnamedExpr(expr) => (expr, format!("EXPR${at}")),
+            _ => continue,
+        };
+        let mut spellings =
+            [name.clone()].into_iter().chain((0..).map(|number| format!("{name}{number}")));
+        let name = spellings.find(|name| taken.insert(name.clone())).unwrap_or_default();
+        *item = match expr {
+            Expr::Identifier(own) if own.value == name => SelectItem::UnnamedExpr(expr.clone()),
+            _ => SelectItem::ExprWithAlias {
+                expr: expr.clone(),
+                alias: Ident::with_quote('`', name),
+            },
+        };
+    }
+    Ok(())
+}
+
+fn prepare_joins(tables: &mut TableWithJoins) -> Result<()> {
+    use JoinOperator::*;
+    for join in &mut tables.joins {
+        match &mut join.join_operator {
+            Join(on) | Inner(on) | Left(on) | LeftOuter(on) | Right(on) | RightOuter(on)
+            | FullOuter(on) | CrossJoin(on) => match on {
+                JoinConstraint::On(condition) => expect_condition("ON", condition),
+                JoinConstraint::None => {}
+                _ => {
+                    return Err(Mistake::new("USING and NATURAL are not supported; write ON")
+                        .at(join.relation.span()));
+                }
+            },
+            _ => return Err(Mistake::unsupported("this kind of join").at(join.relation.span())),
+        }
+    }
+    Ok(())
+}
+
+/// In `SELECT SUM(n) AS n … HAVING SUM(n) > 1`, DataFusion would take the last `n` for the alias.
+/// So such aliases are given only by a select around this one.
+fn hide_aliases(select: &mut Select) -> Result<()> {
+    let mut columns = BTreeSet::new();
+    let _ = visit_expressions(&select.projection, |expr| {
+        match expr {
+            Expr::Identifier(name) => _ = columns.insert(name.value.clone()),
+            Expr::CompoundIdentifier(names) => {
+                columns.extend(names.iter().map(|it| it.value.clone()))
+            }
+            _ => {}
+        }
+        ControlFlow::<()>::Continue(())
+    });
+    let is_grouped =
+        matches!(&select.group_by, GroupByExpr::Expressions(keys, _) if !keys.is_empty());
+    let (mut inner, mut outer) = (select.clone(), Vec::new());
+    for item in &mut inner.projection {
+        outer.push(match item {
+            SelectItem::ExprWithAlias { alias, .. } => {
+                let shown = alias.clone();
+                alias.value += if columns.contains(&alias.value) { "\0" } else { "" };
+                SelectItem::ExprWithAlias { expr: Expr::Identifier(alias.clone()), alias: shown }
+            }
+            SelectItem::UnnamedExpr(_) => item.clone(),
+            _ => return Ok(()),
+        });
+    }
+    if (is_grouped || select.having.is_some()) && inner != *select {
+        let mut query = all_of("t".into())?;
+        *query.body = SetExpr::Select(Box::new(inner));
+        if let SetExpr::Select(around) = *selecting(derived(query, None))?.body {
+            *select = Select { projection: outer, ..*around };
+        }
+    }
+    Ok(())
+}
+
+fn prepare_factor(factor: &mut TableFactor) -> Result<()> {
+    let (name, place, arguments, alias) = match factor {
+        TableFactor::Table { name, args: Some(args), alias, with_ordinality, .. }
+            if name.to_string().eq_ignore_ascii_case("UNNEST") =>
+        {
+            let collection = positional(&args.args, &[]).filter(|all| all.len() == 1);
+            let collection =
+                collection.ok_or_else(|| Mistake::new("UNNEST takes one ARRAY or MAP"))?;
+            *factor = unnest(collection, alias.take(), *with_ordinality);
+            return Ok(());
+        }
+        TableFactor::Table { name, args: Some(args), alias, .. } => {
+            (name.to_string().to_uppercase(), name.span(), &args.args, alias)
+        }
+        TableFactor::TableFunction {
+            expr: Expr::Function(Function { name, args: FunctionArguments::List(list), .. }),
+            alias,
+        } => (name.to_string().to_uppercase(), name.span(), &list.args, alias),
+        TableFactor::Table { name, version, sample, with_hints, .. } => {
+            return refuse_any(
+                Span::empty(),
+                [
+                    (version.is_some(), "FOR SYSTEM_TIME AS OF"),
+                    (sample.is_some(), "TABLESAMPLE"),
+                    (!with_hints.is_empty(), "a hint"),
+                    (name.0.len() > 1, "a table name with a catalog or a database"),
+                ],
+            );
+        }
+        TableFactor::Derived { lateral: false, sample: None, .. } => return Ok(()),
+        TableFactor::UNNEST { .. } => return Ok(()),
+        TableFactor::NestedJoin { table_with_joins, .. } => return prepare_joins(table_with_joins),
+        TableFactor::MatchRecognize { .. } => return Err(Mistake::unsupported("MATCH_RECOGNIZE")),
+        TableFactor::Derived { .. } | TableFactor::Function { .. } => {
+            refuse!("LATERAL is not supported; use UNNEST")
+        }
+        _ => return Err(Mistake::unsupported("this kind of table")),
+    };
+    *factor = derived(window(&name, place, arguments).at(place)?, alias.take());
+    Ok(())
+}
+
+/// A window function as its input with three more columns.
+fn window(name: &str, place: Span, arguments: &[FunctionArg]) -> Result<Box<Query>> {
+    let Some((_, parameters)) = WINDOWS.iter().find(|(own, _)| *own == name) else {
+        return Err(Mistake::unknown("table function", name, WINDOWS.map(|(name, _)| name)));
+    };
+    let required = parameters.len() - usize::from(name != "SESSION");
+    let intervals = ", INTERVAL '1' MINUTE".repeat(required - 2);
+    let usage = || Mistake::new(format!("write {name}(TABLE name, DESCRIPTOR(column){intervals})"));
+    let inside = |expr: &Expr, wanted: &str| match expr {
+        Expr::Function(function @ Function { args: FunctionArguments::List(list), .. })
+            if name_of(function).0 == wanted =>
+        {
+            positional(&list.args, &[])
+        }
+        Expr::Subquery(_) if wanted == "TABLE" => Some(vec![expr.clone()]),
+        _ => None,
+    };
+    let arguments = positional(arguments, parameters)
+        .filter(|it| (required..=parameters.len()).contains(&it.len()));
+    let arguments = arguments.ok_or_else(usage)?;
+    let (mut table, time) = inside(&arguments[0], "TABLE")
+        .zip(inside(&arguments[1], "DESCRIPTOR"))
+        .ok_or_else(usage)?;
+    let (Expr::Subquery(input), [_]) = (table.remove(0), &time[..]) else { return Err(usage()) };
+    if name != "SESSION" && !table.is_empty() {
+        refuse!("only SESSION takes PARTITION BY");
+    }
+    let mut query = selecting(derived(input, None))?;
+    if let SetExpr::Select(select) = &mut *query.body {
+        select.projection.extend(WINDOW_COLUMNS.map(|column| {
+            let all =
+                [&[string(column), string(name)][..], &time, &arguments[2..], &table].concat();
+            SelectItem::ExprWithAlias { expr: call("WINDOW", place, all), alias: column.into() }
+        }));
+    }
+    Ok(query)
+}
+
+/// The arguments, of which any may have its parameter's name.
+fn positional(arguments: &[FunctionArg], parameters: &[&str]) -> Option<Vec<Expr>> {
+    let placed = arguments.iter().enumerate().map(|(at, argument)| match argument {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Some((at, expr.clone())),
+        FunctionArg::Named { name, arg: FunctionArgExpr::Expr(expr), .. } => Some((
+            parameters.iter().position(|it| it.eq_ignore_ascii_case(&name.value))?,
+            expr.clone(),
+        )),
+        _ => None,
+    });
+    let placed = placed.collect::<Option<BTreeMap<_, _>>>()?;
+    placed.keys().copied().eq(0..arguments.len()).then(|| placed.into_values().collect())
+}

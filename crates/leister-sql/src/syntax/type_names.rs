@@ -1,0 +1,149 @@
+//! Reading the name of a type.
+
+use super::Words;
+use crate::data::types::{self, Type};
+use crate::mistake::{At, Mistake, Result, refuse};
+use sqlparser::parser::Parser;
+use sqlparser::tokenizer::Token;
+
+const NAMES: &str = "ARRAY BIGINT BOOLEAN BYTES CHAR DATE DECIMAL DOUBLE FLOAT INT MAP ROW SMALLINT \
+                     STRING TIME TIMESTAMP TIMESTAMP_LTZ TINYINT VARBINARY VARCHAR";
+const MAX_NESTING: usize = 16;
+
+/// The type that `types::name` gave this text for.
+pub(crate) fn named(text: &str) -> Result<Type> {
+    parse(&mut super::own_text(text)?)
+}
+
+pub(super) fn parse(parser: &mut Parser) -> Result<Type> {
+    Types { parser, depth: 0, closed_ahead: false }.next()
+}
+
+struct Types<'a, 'p> {
+    parser: &'a mut Parser<'p>,
+    depth: usize,
+    /// Whether a `>>` has closed the enclosing type too.
+    closed_ahead: bool,
+}
+
+impl Types<'_, '_> {
+    fn next(&mut self) -> Result<Type> {
+        let (place, name) = (self.parser.place(), self.parser.word(0));
+        let name = name.ok_or_else(|| self.parser.mistake("a type"))?;
+        self.parser.advance_token();
+        self.depth += 1;
+        let mut ty = self.rest_of(&name).at(place)?;
+        self.depth -= 1;
+        while !self.closed_ahead && self.depth < MAX_NESTING && self.parser.eat("ARRAY") {
+            ty = types::array(ty);
+        }
+        Ok(ty)
+    }
+
+    fn rest_of(&mut self, name: &str) -> Result<Type> {
+        if self.depth > MAX_NESTING {
+            refuse!("types may nest {MAX_NESTING} deep at most");
+        }
+        Ok(match name {
+            "BOOLEAN" => Type::Boolean,
+            "TINYINT" => Type::Int8,
+            "SMALLINT" => Type::Int16,
+            "INT" | "INTEGER" => Type::Int32,
+            "BIGINT" => Type::Int64,
+            "FLOAT" | "REAL" => Type::Float32,
+            "DOUBLE" => {
+                self.parser.eat("PRECISION");
+                Type::Float64
+            }
+            "DECIMAL" | "DEC" | "NUMERIC" => {
+                let numbers = self.numbers()?;
+                let [precision, scale] =
+                    [(0, 10), (1, 0)].map(|(at, or)| *numbers.get(at).unwrap_or(&or));
+                if !(1..=types::MAX_PRECISION.into()).contains(&precision) || scale > precision {
+                    refuse!("a DECIMAL has 1 to 38 digits, of which any may follow the point");
+                }
+                Type::Decimal128(precision as u8, scale as i8)
+            }
+            "STRING" | "VARCHAR" | "CHAR" => self.numbers().map(|_| Type::Utf8)?,
+            "BYTES" | "VARBINARY" | "BINARY" => self.numbers().map(|_| Type::Binary)?,
+            "DATE" => Type::Date32,
+            "TIME" => self.numbers().map(|_| types::TIME)?,
+            "TIMESTAMP" | "TIMESTAMP_LTZ" => {
+                let digits @ 0..=9 = *self.numbers()?.first().unwrap_or(&6) else {
+                    refuse!("a timestamp has at most 9 digits of a second");
+                };
+                self.parser.eat("WITHOUT TIME ZONE");
+                let is_instant = name != "TIMESTAMP" || self.parser.eat("WITH LOCAL TIME ZONE");
+                types::timestamp(types::unit(digits as usize), is_instant)
+            }
+            "ARRAY" | "MAP" => {
+                self.parser.expect_token(&Token::Lt)?;
+                let first = self.part()?;
+                let ty = match name {
+                    "MAP" if first.is_nested() => refuse!("a map's keys cannot be nested"),
+                    "MAP" if self.parser.consume_token(&Token::Comma) => {
+                        types::map(first, self.part()?)
+                    }
+                    "MAP" => return Err(self.parser.mistake("a comma")),
+                    _ => types::array(first),
+                };
+                self.close().map(|()| ty)?
+            }
+            "ROW" => self.row()?,
+            "TEXT" | "NVARCHAR" => refuse!("there is no type {name}; did you mean STRING?"),
+            "DATETIME" => refuse!("there is no type DATETIME; did you mean TIMESTAMP(3)?"),
+            "LONG" => refuse!("there is no type LONG; did you mean BIGINT?"),
+            "MULTISET" | "RAW" | "INTERVAL" | "VARIANT" => {
+                return Err(Mistake::unsupported(format!("the type {name}")));
+            }
+            _ => return Err(Mistake::unknown("type", name, NAMES.split(' '))),
+        })
+    }
+
+    fn numbers(&mut self) -> Result<Vec<u64>> {
+        match self.parser.peek_token_ref().token {
+            Token::LParen => self.parser.list(|parser| Ok(parser.parse_literal_uint()?)),
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    fn part(&mut self) -> Result<Type> {
+        let ty = self.next()?;
+        if !self.closed_ahead && self.parser.word(0).as_deref() == Some("NOT") {
+            return Err(Mistake::unsupported("NOT NULL inside a type").at(self.parser.place()));
+        }
+        Ok(ty)
+    }
+
+    fn close(&mut self) -> Result<()> {
+        if !std::mem::take(&mut self.closed_ahead) {
+            self.closed_ahead = self.depth > 1 && self.parser.consume_token(&Token::ShiftRight);
+            if !self.closed_ahead {
+                self.parser.expect_token(&Token::Gt)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn row(&mut self) -> Result<Type> {
+        let (is_round, mut fields) = (self.parser.consume_token(&Token::LParen), Vec::new());
+        if !is_round {
+            self.parser.expect_token(&Token::Lt)?;
+        }
+        while fields.is_empty() || (!self.closed_ahead && self.parser.consume_token(&Token::Comma))
+        {
+            let name = self.parser.name()?;
+            if fields.iter().any(|(taken, _)| *taken == name.value) {
+                return Err(
+                    Mistake::new(format!("there are two fields named {name}")).at(name.span)
+                );
+            }
+            fields.push((name.value, self.part()?));
+        }
+        match is_round {
+            true => _ = self.parser.expect_token(&Token::RParen)?,
+            false => self.close()?,
+        }
+        Ok(types::row(fields))
+    }
+}
