@@ -160,6 +160,25 @@ fn a_group_is_forgotten_after_the_state_ttl() {
 }
 
 #[test]
+fn a_distinct_value_is_remembered_for_as_long_as_its_group() {
+    let (sandbox, clock) = (Sandbox::default(), ManualClock::new());
+    sandbox.write("in", "");
+    let query = "SELECT name, 10 * COUNT(*) + COUNT(DISTINCT n) FROM t GROUP BY name";
+    let _job = following(
+        &sandbox,
+        "SET 'table.exec.state.ttl' = '1 h';",
+        "name STRING, n INT",
+        query,
+        &clock,
+    );
+    for (n, result) in [(1, 11), (2, 22), (2, 32), (1, 42)] {
+        sandbox.append("in", format!("a,{n}\n"));
+        wait_until("the row is counted", || sandbox.output("out") == format!("a,{result}\n"));
+        clock.advance(Duration::from_secs(1800));
+    }
+}
+
+#[test]
 fn windows_close_by_the_idle_timeout_and_by_the_clock() {
     let by_hour = "SELECT name, COUNT(*) FROM TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '1' HOUR) GROUP BY window_start, window_end, name";
     for (columns, files) in [
@@ -185,6 +204,33 @@ fn windows_close_by_the_idle_timeout_and_by_the_clock() {
             sandbox.append("in/0", "c,2026-01-01 02:00\n");
         }
         wait_until("the first hour closes", || lines(&sandbox.output("out")) == ["a,1", "b,1"]);
+    }
+}
+
+#[test]
+fn the_examples_give_their_rows() {
+    let ad = |id, ts| format!("{{\"impression_id\":{id},\"user_id\":7,\"ts\":{ts}}}\n");
+    for (name, files, rows) in [
+        ("wordcount", vec![("a", "to be\tor  not to\n".into())], "be,1\nnot,1\nor,1\nto,2\n"),
+        ("windows", vec![("a", ad(1, 3_600_000) + &ad(2, 7_199_999))], "3600000,7,2\n"),
+        (
+            "join",
+            vec![
+                ("impressions/a", ad(1, 0) + &ad(2, 0)),
+                ("clicks/a", ad(1, 600_000) + &ad(2, 600_001)),
+            ],
+            "1,7,600000\n",
+        ),
+    ] {
+        let sandbox = Sandbox::default();
+        files.iter().for_each(|(file, text)| sandbox.write(&format!("in/{file}"), text));
+        let job = std::fs::read_to_string(format!(
+            "{}/../../examples/{name}.sql",
+            env!("CARGO_MANIFEST_DIR")
+        ));
+        run(&sandbox, &job.unwrap(), "--var input=in --var output=out")
+            .expect(0, &["exactly-once"]);
+        assert_eq!(sandbox.output("out"), rows);
     }
 }
 

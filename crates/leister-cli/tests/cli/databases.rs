@@ -113,17 +113,27 @@ fn upserts_into_redis_are_exact() {
 }
 
 #[test]
+fn a_null_group_that_is_left_out_does_not_touch_the_empty_key() {
+    let (server, sandbox) = (Server::start(Kind::Redis), Sandbox::default());
+    sandbox.write("in", ",1\nNULL,1\nNULL,1\n");
+    let tables =
+        tables(&server, Kind::Redis, "sums").replace("'csv'", "'csv', 'csv.null-literal' = 'NULL'");
+    let query = "INSERT INTO sums SELECT name, SUM(n) FROM t GROUP BY name HAVING name IS NOT NULL OR SUM(n) < 0";
+    topology(&sandbox, &(tables + query)).unwrap().run(sandbox.options().batch_size(1)).unwrap();
+    assert_eq!(stored(&server, Kind::Redis, "sums"), BTreeMap::from([(String::new(), 1)]));
+}
+
+#[test]
 fn a_table_with_no_key_gets_each_row_once_in_its_own_types() {
     let server = Server::start(Kind::Postgres);
-    let columns =
-        "n INT, price DECIMAL(5, 2), seen TIMESTAMP_LTZ(3), d DATE, ok BOOLEAN, b BYTES, x DOUBLE";
+    let columns = "n INT, price DECIMAL(5, 2), seen TIMESTAMP_LTZ(3), d DATE, ok BOOLEAN, b BYTES, x DOUBLE, j STRING";
     for seed in 0..4 {
         let sandbox = Sandbox::default();
-        server.ask("DROP TABLE IF EXISTS log; CREATE TABLE log (n int, price numeric, seen timestamptz, d date, ok bool, b bytea, x float8, id serial)");
+        server.ask("DROP TABLE IF EXISTS log; CREATE TABLE log (n int, price numeric, seen timestamptz, d date, ok bool, b bytea, x float8, j jsonb, id serial)");
         sandbox.write(
             "in",
             String::from_iter(
-                (0..40).map(|n| format!("{n},1.5,2026-01-01T01:00+01,,yes,AP8=,1e10\n")),
+                (0..40).map(|n| format!("{n},1.5,2026-01-01T01:00+01,,yes,AP8=,1e10,[7]\n")),
             ),
         );
         let sql = table("t", columns, "csv", "").replace("'t'", "'${input}'")
@@ -138,8 +148,8 @@ fn a_table_with_no_key_gets_each_row_once_in_its_own_types() {
             &mut Rng::with_seed(seed),
             4,
         );
-        let found = server.ask("SELECT COUNT(*), SUM(n), price, seen AT TIME ZONE 'UTC', d, ok, b, x FROM log GROUP BY 3, 4, 5, 6, 7, 8");
-        assert_eq!(found, "40|780|1.50|2026-01-01 00:00:00||t|\\x00ff|10000000000\n");
+        let found = server.ask("SELECT COUNT(*), SUM(n), price, seen AT TIME ZONE 'UTC', d, ok, b, x, j->0 FROM log GROUP BY 3, 4, 5, 6, 7, 8, 9");
+        assert_eq!(found, "40|780|1.50|2026-01-01 00:00:00||t|\\x00ff|10000000000|7\n");
     }
 }
 

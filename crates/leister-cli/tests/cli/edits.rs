@@ -92,6 +92,21 @@ fn a_row_that_an_edited_having_no_longer_passes_goes_at_its_next_change() {
 }
 
 #[test]
+fn a_count_is_kept_when_a_new_output_needs_its_old_rows_too() {
+    let (sandbox, view) = (
+        Sandbox::default(),
+        tables() + "CREATE VIEW counts AS SELECT name, COUNT(*) AS n FROM hits GROUP BY name;",
+    );
+    sandbox.write("hits", "ann,1,2026-01-01 00:00\n");
+    let before = view + "INSERT INTO totals SELECT * FROM counts;";
+    run(&sandbox, &before, "").expect(0, &[]);
+    sandbox.append("hits", "ann,1,2026-01-01 00:00\n");
+    let printing = "CREATE TABLE p (name STRING, n BIGINT) WITH ('connector' = 'print'); INSERT INTO p SELECT * FROM counts;";
+    run(&sandbox, &(before + printing), "").expect(0, &["-U[ann, 1]\n+U[ann, 2]"]);
+    assert_eq!(sandbox.output("totals"), "ann,2\n");
+}
+
+#[test]
 fn a_changed_aggregate_is_refused_until_its_state_is_dropped() {
     let sandbox = begun();
     let edited = tables() + TOTALS + &HOURLY.replace("COUNT(*)", "MAX(n)");

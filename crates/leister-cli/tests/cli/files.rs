@@ -51,9 +51,23 @@ fn what_could_be_read_in_two_ways_is_refused_with_the_option_that_settles_it() {
         (
             "a STRING, x DOUBLE",
             "a;x\nb;1,234\n",
-            "decimal comma or group",
+            "decimal mark or group",
             "'csv.decimal-separator' = ','",
             "b,1.234\n",
+        ),
+        (
+            "a STRING, x INT",
+            "a;x\nb;12.000\n",
+            "decimal mark or group",
+            "'csv.decimal-separator' = ','",
+            "b,12000\n",
+        ),
+        (
+            "x DOUBLE",
+            "1.250\n\"3,5\"\n",
+            "decimal mark or group",
+            "'csv.decimal-separator' = '.'",
+            "1.25\n3.5\n",
         ),
         (
             "a STRING, x STRING",
@@ -79,6 +93,36 @@ fn what_could_be_read_in_two_ways_is_refused_with_the_option_that_settles_it() {
     );
     let late_evidence = "01/02/2026\n".repeat(20_000) + "13/02/2026\n";
     assert!(copied("d DATE", "csv", "", late_evidence).unwrap().starts_with("2026-02-01\n"));
+}
+
+#[test]
+fn a_header_is_told_from_data_and_from_a_title() {
+    for (columns, text, rows) in [
+        ("word STRING, n INT", "word,5\nthe,7\n", "word,5\nthe,7\n"),
+        ("name STRING, note STRING", "ann,\ncat,name\ndan,x\n", "ann,\ncat,name\ndan,x\n"),
+        ("name STRING, city STRING", "Customers, by city\ncity,name\nParis,ann\n", "ann,Paris\n"),
+        ("a STRING, b STRING", "b, \"a\"\nx, \"p, q\"\n", "\"p, q\",x\n"),
+    ] {
+        assert_eq!(copied(columns, "csv", "", text).unwrap(), rows, "{text}");
+    }
+}
+
+#[test]
+fn only_the_columns_own_values_show_how_it_is_spelt_wherever_they_stand() {
+    let amounts = format!("a;x\n{}z;2,50\n", "b;1.250\n".repeat(9000));
+    assert!(copied("a STRING, x DOUBLE", "csv", "", amounts).unwrap().starts_with("b,1250.0\n"));
+    let noted = r#"{"d":"01/02/2026","note":"25/12/2020 was fun"}"#;
+    expect_error(copied("d DATE", "json", "", noted), &["json.date-order"]);
+    let dated = format!("{noted}\n{}", r#"{"d": "25/12/2020"}"#);
+    assert_eq!(copied("d DATE", "json", "", dated).unwrap(), "2026-02-01\n2020-12-25\n");
+}
+
+#[test]
+fn an_array_that_is_cut_short_between_two_records_is_reported() {
+    let sandbox = Sandbox::default();
+    sandbox.write("t", r#"[{"n":1},{"n":2},"#);
+    run(&sandbox, &(table("t", "n INT", "json", "") + "SELECT n FROM t"), "")
+        .expect(0, &["never closed", "gaps in the input: 1"]);
 }
 
 #[test]

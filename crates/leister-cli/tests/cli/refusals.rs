@@ -31,6 +31,12 @@ const MISTAKES: &[(&str, &str)] = &[
     ("SELECT name FROM hits GROUP BY ^1", "not their numbers"),
     ("SELECT ^name FROM hits, names", "several tables have a column name"),
     ("SELECT CASE WHEN n > 1 THEN 1 ^2 END FROM hits", "expected END"),
+    ("SELECT n FROM hits WHERE (^n, name) <> (1, 'a')", "cannot be compared"),
+    ("SELECT n FROM ^hits WITH ORDINALITY", "not supported"),
+    (
+        "CREATE TABLE t (x FLOAT PRIMARY KEY, n BIGINT) WITH ('connector' = 'redis', 'url' = 'redis://h'); INSERT INTO ^t SELECT n * 1e0, COUNT(*) FROM hits GROUP BY n * 1e0",
+        "could become one",
+    ),
     ("SELECT n, ^FROM hits", "expected an expression"),
     ("SELECT n FROM hits WHERE name = ^\"ann\"", "single quotes"),
     ("SELECT ^'open FROM hits", "nterminated"),

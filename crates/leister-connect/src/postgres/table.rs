@@ -42,7 +42,19 @@ impl Postgres {
         };
         let (all, rows) =
             (list(&columns, ""), format!("json_populate_recordset(NULL::{table}, $1::json)"));
-        let mut insert = format!("INSERT INTO {table} ({all}) SELECT {all} FROM {rows}");
+        // A column of JSON would take the text for one string.
+        let select = "SELECT attname::text, atttypid::regtype::text FROM pg_attribute
+                      WHERE attrelid = to_regclass($1) AND atttypid IN ('json'::regtype, 'jsonb'::regtype)";
+        let mut values = Vec::from_iter(columns.iter().map(|name| quoted(name)));
+        for row in self.query(select, &[(&shape.name, Type::TEXT)])?.unwrap_or_default() {
+            let (name, ty) = (quoted(self.column(&row, 0)?), self.column::<&str>(&row, 1)?);
+            values
+                .iter_mut()
+                .filter(|it| **it == name)
+                .for_each(|it| *it = format!("({name} #>> '{{}}')::{ty}"));
+        }
+        let mut insert =
+            format!("INSERT INTO {table} ({all}) SELECT {} FROM {rows}", values.join(", "));
         if !key.is_empty() {
             insert += &format!(
                 " ON CONFLICT ({}) DO UPDATE SET ({all}) = ROW({})",

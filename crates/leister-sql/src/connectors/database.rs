@@ -34,9 +34,7 @@ impl Target {
             true if schema.key.is_empty() => refuse!("a table in Redis needs a PRIMARY KEY"),
             true => options.text("key-prefix").unwrap_or(schema.name.clone()),
             false => {
-                schema
-                    .expect_flat("PostgreSQL's table")
-                    .and(options.choice("driver", &["org.postgresql.Driver"]))?;
+                options.choice("driver", &["org.postgresql.Driver"])?;
                 options.need("table-name", &schema.name, |name| Ok(name.to_owned()))?
             }
         };
@@ -55,19 +53,23 @@ impl Target {
     /// Each record is a key with its row, or with none to delete it. Without a key, rows are appended.
     pub fn write(&self, name: &str, changes: &Stream<(Value, Option<Row>)>) {
         let (types, key) = (self.types.clone(), self.shape.key.clone());
-        let changes = changes.map(move |(own_key, row)| match row {
-            Some(row) => {
-                Change::Put(row.iter().zip(&types).map(|(value, ty)| cell(value, ty)).collect())
-            }
-            None => Change::Delete(
-                own_key
-                    .key_parts(key.len())
-                    .iter()
-                    .zip(&key)
-                    .map(|(value, &at)| cell(value, &types[at]))
-                    .collect(),
-            ),
-        });
+        // No row has a null in its key, so there is none to delete.
+        let keys = key.len();
+        let changes = changes
+            .filter(move |(key, _)| !key.key_parts(keys).iter().any(Value::is_null))
+            .map(move |(own_key, row)| match row {
+                Some(row) => {
+                    Change::Put(row.iter().zip(&types).map(|(value, ty)| cell(value, ty)).collect())
+                }
+                None => Change::Delete(
+                    own_key
+                        .key_parts(key.len())
+                        .iter()
+                        .zip(&key)
+                        .map(|(value, &at)| cell(value, &types[at]))
+                        .collect(),
+                ),
+            });
         changes.sink(name, TableSink::new(&self.database, self.shape.clone()));
     }
 }

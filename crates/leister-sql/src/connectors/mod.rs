@@ -3,6 +3,7 @@
 mod database;
 mod datagen;
 mod formats;
+mod object;
 mod options;
 mod parquet;
 pub(crate) mod print;

@@ -1,17 +1,15 @@
 //! Decoding records into rows. A column that the job does not use is not parsed.
 
 use super::formats::{Csv, Format, Kind};
+use super::object::{self, Found, Member};
 use super::{Column, Schema, parquet};
-use crate::data::json::{self, Name};
+use crate::data::json;
 use crate::data::text::{Reading, Unreadable};
 use crate::data::types::{self, Type};
 use crate::data::{Row, Value};
 use crate::mistake::{self, Mistake};
 use leister::internal::{self, CellKind, CsvColumns, Decoder, Layout, Piece, Sample};
 use leister::{Emitter, Error, Result};
-use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, Visitor};
-use serde_json::value::RawValue;
-use smallvec::SmallVec;
 use std::io::Read;
 use std::sync::Once;
 
@@ -35,6 +33,16 @@ pub(super) fn check_metadata(column: &Column, is_file: bool) -> mistake::Result<
     }
 }
 
+fn dated(name: &str, ty: &Type) -> Vec<String> {
+    match ty {
+        Type::Date32 | Type::Timestamp(..) => vec![name.to_owned()],
+        Type::Struct(fields) => {
+            fields.iter().flat_map(|it| dated(it.name(), it.data_type())).collect()
+        }
+        _ => types::parts(ty).into_iter().flat_map(|part| dated(name, part)).collect(),
+    }
+}
+
 /// A physical column that the job uses.
 struct Wanted {
     column: Column,
@@ -47,6 +55,10 @@ pub(super) struct Reader {
     format: Format,
     csv: CsvColumns,
     wanted: Vec<Wanted>,
+    /// The same, for JSON.
+    members: Vec<Member>,
+    /// The names of the columns and fields that hold dates.
+    dated: Vec<String>,
     /// For each value of a row: the metadata that it is, if any.
     metadata: Vec<Option<String>>,
     warning: Once,
@@ -80,8 +92,16 @@ impl Reader {
             })
         });
         let (wanted, metadata) =
-            (wanted.collect(), columns().map(|column| column.metadata.clone()).collect());
-        Self { format: format.clone(), csv, wanted, metadata, warning: Once::new() }
+            (Vec::from_iter(wanted), columns().map(|column| column.metadata.clone()).collect());
+        let member = |it: &Wanted| Member {
+            name: it.column.name.clone(),
+            is_bigint: it.column.ty == Type::Int64,
+        };
+        let (members, dated) = (
+            wanted.iter().map(member).collect(),
+            schema.physical().flat_map(|it| dated(&it.name, &it.ty)).collect(),
+        );
+        Self { format: format.clone(), csv, wanted, members, dated, metadata, warning: Once::new() }
     }
 
     /// A row with the file's metadata, and otherwise nulls.
@@ -99,25 +119,37 @@ impl Reader {
     }
 
     #[inline]
+    fn start_row(&self, blank: &Row) -> Row {
+        match blank.len() {
+            width @ ..=4 if width == self.wanted.len() => {
+                Row::from_buf_and_len(Default::default(), width)
+            }
+            _ => blank.clone(),
+        }
+    }
+
+    #[inline]
+    fn check_nulls(&self, row: &Row) -> Result<()> {
+        match self.wanted.iter().find(|it| it.column.not_null && row[it.in_row].is_null()) {
+            Some(it) => Err(Error::input(format!(
+                "column {:?} has no value, and is NOT NULL",
+                it.column.name
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    #[inline]
     fn fill(
         &self,
         blank: &Row,
         mut read: impl FnMut(usize, &Type) -> Result<Value, Unreadable>,
     ) -> Result<Row> {
-        let mut row = Row::with_capacity(blank.len() + 1);
-        blank
-            .iter()
-            .for_each(|value| row.push(if value.is_null() { Value::Null } else { value.clone() }));
+        let mut row = self.start_row(blank);
         for (at, Wanted { column, in_row, .. }) in self.wanted.iter().enumerate() {
             row[*in_row] = read(at, &column.ty).map_err(|why| why.in_column(&column.name))?;
-            if column.not_null && row[*in_row].is_null() {
-                return Err(Error::input(format!(
-                    "column {:?} has no value, and is NOT NULL",
-                    column.name
-                )));
-            }
         }
-        Ok(row)
+        self.check_nulls(&row).map(|()| row)
     }
 
     /// Where each wanted column is in a file's rows.
@@ -165,27 +197,39 @@ impl Reader {
     }
 
     fn decode_json(&self, piece: &Piece, reading: &Reading, out: &mut Emitter<Row>) {
-        let blank = self.blank_row(piece);
+        let (blank, mut is_plain) = (self.blank_row(piece), true);
         piece.each_text(out, |text, out| {
-            let (mut parser, mut found) = (
-                serde_json::Deserializer::from_str(text),
-                SmallVec::from_elem("null", self.wanted.len()),
-            );
-            match (Members { wanted: &self.wanted, found: &mut found })
-                .deserialize(&mut parser)
-                .and_then(|()| parser.end())
-            {
-                Err(_) if text.trim_ascii().is_empty() => return Ok(false),
-                Err(error) => return Err(internal::explain_json(&error, text)),
-                Ok(()) if json::is_too_deep(text) => {
-                    return Err(Error::input(format!(
-                        "the record is nested more than {} deep",
-                        json::MAX_DEPTH
-                    )));
+            let (mut row, mut failure) = (self.start_row(&blank), None);
+            let mut pick = |plain| {
+                object::pick(text, &self.members, plain, |at, found| {
+                    let Wanted { column, in_row, .. } = &self.wanted[at];
+                    match found {
+                        Found::Plain(value) => row[*in_row] = value,
+                        Found::Unparsed(own) => match json::read(own, &column.ty, reading) {
+                            Ok(value) => row[*in_row] = value,
+                            Err(why) => {
+                                _ = failure.get_or_insert_with(|| why.in_column(&column.name))
+                            }
+                        },
+                    }
+                })
+            };
+            if !is_plain || pick(true).is_err() {
+                match pick(false) {
+                    Ok(()) => is_plain = false,
+                    Err(_) if text.trim_ascii().is_empty() => return Ok(false),
+                    Err(error) => return Err(internal::explain_json(&error, text)),
                 }
-                Ok(()) => self.warning.call_once(|| self.warn_of_near_names(text, piece)),
             }
-            out.emit(self.fill(&blank, |at, ty| json::read(found[at], ty, reading))?);
+            if json::is_too_deep(text) {
+                return Err(Error::input(format!(
+                    "the record is nested more than {} deep",
+                    json::MAX_DEPTH
+                )));
+            }
+            failure.map_or_else(|| self.check_nulls(&row), Err)?;
+            self.warning.call_once(|| self.warn_of_near_names(text, piece));
+            out.emit(row);
             Ok(true)
         });
     }
@@ -211,46 +255,13 @@ impl Reader {
     }
 }
 
-/// Finds the wanted members of an object, and leaves them unparsed.
-struct Members<'a, 'de> {
-    wanted: &'a [Wanted],
-    found: &'a mut SmallVec<[&'de str; 8]>,
-}
-
-impl<'de> DeserializeSeed<'de> for Members<'_, 'de> {
-    type Value = ();
-
-    fn deserialize<D: Deserializer<'de>>(self, from: D) -> Result<(), D::Error> {
-        from.deserialize_map(self)
-    }
-}
-
-impl<'de> Visitor<'de> for Members<'_, 'de> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("an object")
-    }
-
-    #[inline]
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        while let Some(Name(name)) = map.next_key()? {
-            match self.wanted.iter().position(|it| it.column.name == *name) {
-                Some(at) => self.found[at] = map.next_value::<&RawValue>()?.get(),
-                None => _ = map.next_value::<IgnoredAny>()?,
-            }
-        }
-        Ok(())
-    }
-}
-
 impl Decoder for Reader {
     type Record = Row;
 
     fn detect(&self, sample: &Sample) -> Result<Option<Layout>> {
         match self.format.kind {
             Kind::Csv(_) => self.csv.detect(sample),
-            Kind::Json { .. } => Ok(internal::detect_json(sample, true)),
+            Kind::Json { .. } => Ok(internal::detect_json(sample, true, &self.dated)),
             Kind::Raw | Kind::Parquet => Ok(Some(Layout { western: true, ..Layout::default() })),
         }
     }

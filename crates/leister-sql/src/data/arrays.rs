@@ -68,7 +68,15 @@ pub(crate) fn to_array(values: &[&Value], ty: &Type) -> ArrayRef {
         Type::Decimal128(..) => Arc::new(
             Decimal128Array::from_iter(all.map(|it| it.as_wide())).with_data_type(ty.clone()),
         ),
-        Type::Utf8 => Arc::new(StringArray::from_iter(all.map(|it| it.as_str()))),
+        Type::Utf8 => {
+            let texts = Vec::from_iter(all.map(|it| it.as_str()));
+            let mut builder = StringBuilder::with_capacity(
+                texts.len(),
+                texts.iter().flatten().map(|it| it.len()).sum(),
+            );
+            texts.into_iter().for_each(|text| builder.append_option(text));
+            Arc::new(builder.finish())
+        }
         Type::Binary => Arc::new(BinaryArray::from_iter(all.map(|it| it.as_bytes()))),
         Type::List(field) => {
             let offsets = OffsetBuffer::from_lengths(all.clone().map(|it| it.items().len()));
@@ -94,6 +102,11 @@ pub(crate) fn to_array(values: &[&Value], ty: &Type) -> ArrayRef {
     }
 }
 
+#[inline(never)]
+fn long_text(texts: &StringArray, at: usize) -> Value {
+    Value::text(texts.value(at))
+}
+
 pub(crate) fn to_values(array: &dyn Array) -> Vec<Value> {
     fn each<T>(
         items: impl IntoIterator<Item = Option<T>>,
@@ -107,6 +120,16 @@ pub(crate) fn to_values(array: &dyn Array) -> Vec<Value> {
         Type::Float32 => each(array.as_primitive::<Float32Type>(), |it| Value::float(it.into())),
         Type::Float64 => each(array.as_primitive::<Float64Type>(), Value::float),
         Type::Decimal128(..) => each(array.as_primitive::<Decimal128Type>(), Value::wide),
+        Type::Utf8 if array.null_count() == 0 => {
+            let texts = array.as_string::<i32>();
+            let (bytes, mut values) = (texts.value_data(), Vec::new());
+            values.extend(texts.value_offsets().windows(2).enumerate().map(|(at, ends)| {
+                let short =
+                    Value::short_text(&bytes[ends[0] as usize..], (ends[1] - ends[0]) as usize);
+                short.unwrap_or_else(|| long_text(texts, at))
+            }));
+            values
+        }
         Type::Utf8 => each(array.as_string::<i32>(), Value::text),
         Type::Binary => each(array.as_binary::<i32>(), |bytes| Value::Bytes(bytes.into())),
         Type::List(_) => {

@@ -197,7 +197,7 @@ pub(crate) fn self_describing(value: &Value, ty: &Type) -> Value {
             };
             Value::Map(entries.iter().map(entry).collect())
         }
-        (Value::Int(_) | Value::Text(_), _) if !ty.is_integer() => {
+        (Value::Int(_) | Value::Long(_), _) if !ty.is_integer() => {
             Value::text(&text::cell(value, ty))
         }
         _ => value.clone(),

@@ -3,6 +3,7 @@
 pub(crate) mod arrays;
 pub(crate) mod decimal;
 pub(crate) mod json;
+mod parts;
 pub(crate) mod text;
 pub(crate) mod time;
 pub(crate) mod types;

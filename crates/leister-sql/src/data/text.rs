@@ -65,7 +65,9 @@ impl Reading {
             Type::Binary => BASE64_STANDARD.decode(text).ok().map(|it| Value::Bytes(it.into())),
             Type::Date32 | Type::Time32(_) | Type::Timestamp(..) => return self.time(text, ty),
             _ if !ty.is_numeric() => None,
-            _ if self.habits.decimal_comma != Some(true)
+            _ if (self.habits.decimal_comma == Some(false)
+                || self.format != Some("csv")
+                || !text.contains('.'))
                 && let Some(value) = number(text, ty) =>
             {
                 Some(value)
@@ -73,7 +75,7 @@ impl Reading {
             _ => match internal::plain_number(text, self.habits.decimal_comma) {
                 Ok(plain) => number(&plain, ty),
                 Err(NotANumber::Ambiguous) if self.format == Some("csv") => {
-                    let doubt = "may have a decimal comma or group thousands";
+                    let doubt = "may have a decimal mark or group thousands";
                     return Err(self.doubt(text, doubt, "decimal-separator' = ',' or '.'"));
                 }
                 Err(_) => number(text.trim(), ty),
@@ -155,7 +157,7 @@ pub(crate) fn show<'a>(value: &'a Value, ty: &Type, zone: &TimeZone) -> Cow<'a, 
         (_, Type::Decimal128(_, scale)) => {
             decimal::show(value.as_wide().unwrap_or(0), (*scale).into())
         }
-        (Value::Text(text), _) => return Cow::Borrowed(text),
+        (Value::Short(_) | Value::Long(_), _) => return value.as_str().unwrap_or_default().into(),
         (Value::Bool(truth), _) => if *truth { "TRUE" } else { "FALSE" }.into(),
         (Value::Float(bits), _) => show_float(f64::from_bits(*bits), ty),
         (Value::Bytes(bytes), _) => return String::from_utf8_lossy(bytes),
@@ -186,7 +188,7 @@ pub(crate) fn show<'a>(value: &'a Value, ty: &Type, zone: &TimeZone) -> Cow<'a, 
 pub(crate) fn cell<'a>(value: &'a Value, ty: &Type) -> Cow<'a, str> {
     match (value, ty) {
         (Value::Bool(truth), _) => if *truth { "true" } else { "false" }.into(),
-        (Value::Bytes(bytes), _) => BASE64_STANDARD.encode(bytes).into(),
+        (Value::Bytes(bytes), _) => BASE64_STANDARD.encode(&**bytes).into(),
         (Value::Int(count), Type::Timestamp(_, zone))
             if let Some(utc) = time::to_local(*count, ty, &TimeZone::UTC) =>
         {

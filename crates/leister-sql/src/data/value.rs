@@ -1,6 +1,6 @@
 //! A value as it is in rows, keys and state. Its stored form owes nothing to Arrow or DataFusion.
 
-use leister::text::Text;
+use super::parts::{SHORT_BYTES, Shared, Short};
 use serde::de::{self, MapAccess, SeqAccess};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use smallvec::SmallVec;
@@ -10,7 +10,7 @@ use std::sync::Arc;
 pub(crate) type Row = SmallVec<[Value; 4]>;
 
 /// What it means depends on its column's type.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default)]
 pub(crate) enum Value {
     #[default]
     Null,
@@ -19,13 +19,17 @@ pub(crate) enum Value {
     Int(i64),
     /// The bits of an `f64`.
     Float(u64),
-    /// A string, or the digits of a decimal that is too large for `Int`.
-    Text(Text),
-    Bytes(Arc<[u8]>),
+    /// A string that fits in place.
+    Short(Short),
+    /// Any other string, or the digits of a decimal that is too large for `Int`.
+    Long(Arc<Box<str>>),
+    Bytes(Shared<u8>),
     /// An array, or the fields of a row.
-    List(Arc<[Value]>),
-    Map(Arc<[(Value, Value)]>),
+    List(Shared<Value>),
+    Map(Shared<(Value, Value)>),
 }
+
+const _: () = assert!(size_of::<Value>() == 16);
 
 impl Value {
     pub fn float(number: f64) -> Self {
@@ -33,7 +37,22 @@ impl Value {
     }
 
     pub fn text(text: &str) -> Self {
-        Self::Text(text.into())
+        if text.len() > SHORT_BYTES {
+            return Self::Long(Arc::new(text.into()));
+        }
+        let mut block = [0; 16];
+        block[..text.len()].copy_from_slice(text.as_bytes());
+        Self::Short(Short::new(block, text.len()))
+    }
+
+    /// As `text`, for the first `length` bytes of `rest`, if they fit in place. Reading past their
+    /// end saves a call to copy them.
+    #[inline]
+    pub fn short_text(rest: &[u8], length: usize) -> Option<Self> {
+        Some(Self::Short(Short::new(
+            *rest.first_chunk().filter(|_| length <= SHORT_BYTES)?,
+            length,
+        )))
     }
 
     pub fn wide(number: i128) -> Self {
@@ -79,7 +98,11 @@ impl Value {
 
     #[inline]
     pub fn as_str(&self) -> Option<&str> {
-        if let Self::Text(text) = self { Some(text) } else { None }
+        match self {
+            Self::Short(text) => Some(text.as_str()),
+            Self::Long(text) => Some(text),
+            _ => None,
+        }
     }
 
     pub fn as_bytes(&self) -> Option<&[u8]> {
@@ -95,11 +118,24 @@ impl Value {
     }
 }
 
+impl PartialEq for Value {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Short(a), Self::Short(b)) => a.bits() == b.bits(),
+            (Self::Int(a), Self::Int(b)) => a == b,
+            _ => self.eq_rare(other),
+        }
+    }
+}
+
+impl Eq for Value {}
+
 impl Hash for Value {
     #[inline]
     fn hash<H: Hasher>(&self, hasher: &mut H) {
         match self {
-            Self::Text(text) => text.hash(hasher),
+            Self::Short(text) => text.bits().hash(hasher),
             Self::Int(number) => number.hash(hasher),
             other => other.hash_rare(hasher),
         }
@@ -115,7 +151,22 @@ impl Value {
             Self::Bytes(bytes) => bytes.hash(hasher),
             Self::List(items) => items.hash(hasher),
             Self::Map(entries) => entries.hash(hasher),
-            Self::Null | Self::Int(_) | Self::Text(_) => hasher.write_u8(0xff),
+            Self::Long(text) => text.hash(hasher),
+            Self::Null | Self::Int(_) | Self::Short(_) => hasher.write_u8(0xff),
+        }
+    }
+
+    #[inline(never)]
+    fn eq_rare(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Null, Self::Null) => true,
+            (Self::Bool(a), Self::Bool(b)) => a == b,
+            (Self::Float(a), Self::Float(b)) => a == b,
+            (Self::Long(a), Self::Long(b)) => a == b,
+            (Self::Bytes(a), Self::Bytes(b)) => a == b,
+            (Self::List(a), Self::List(b)) => a == b,
+            (Self::Map(a), Self::Map(b)) => a == b,
+            _ => false,
         }
     }
 }
@@ -127,7 +178,8 @@ impl Serialize for Value {
             Self::Bool(truth) => out.serialize_bool(*truth),
             Self::Int(number) => out.serialize_i64(*number),
             Self::Float(bits) => out.serialize_f64(f64::from_bits(*bits)),
-            Self::Text(text) => text.serialize(out),
+            Self::Short(text) => out.serialize_str(text.as_str()),
+            Self::Long(text) => out.serialize_str(text),
             Self::Bytes(bytes) => out.serialize_bytes(bytes),
             Self::List(items) => out.collect_seq(items.iter()),
             Self::Map(entries) => out.collect_map(entries.iter().map(|(key, value)| (key, value))),

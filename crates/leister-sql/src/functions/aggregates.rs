@@ -1,12 +1,13 @@
 //! The aggregate functions, as far as planning goes. Each has one argument, which is null in the
 //! rows that it leaves out.
 
-use super::kernel::ANY_ARGUMENTS;
+use super::kernel::{ANY_ARGUMENTS, exact_name};
 use super::{Call, Functions, Typed, arithmetic};
 use crate::data::Value;
 use crate::data::types::{self, Type};
 use crate::mistake::{Result, refuse};
 use datafusion_common::not_impl_err;
+use datafusion_expr::expr::AggregateFunctionParams;
 use datafusion_expr::function::AccumulatorArgs;
 use datafusion_expr::utils::find_aggregate_exprs;
 use datafusion_expr::{Accumulator, AggregateUDF, AggregateUDFImpl, Expr, Signature};
@@ -49,6 +50,10 @@ impl Aggregate {
 impl AggregateUDFImpl for Aggregate {
     fn name(&self) -> &str {
         &self.name
+    }
+
+    fn schema_name(&self, call: &AggregateFunctionParams) -> datafusion_common::Result<String> {
+        Ok(exact_name(&self.name, &call.args))
     }
 
     fn signature(&self) -> &Signature {

@@ -106,11 +106,12 @@ fn one(value: &Value, from: &Type, to: &Type, reading: &Reading) -> Outcome<Valu
     };
     let (zone, parts) = (&reading.zone, types::paired_parts(from, to).unwrap_or_default());
     let part = |value, (from, to): (&Type, &Type)| one(value, from, to, reading);
+    let text = if *from == Type::Utf8 { value.as_str().unwrap_or_default() } else { "" };
     let converted = match (value, from, to) {
         _ if from == to || value.is_null() => Some(value.clone()),
         (_, _, Type::Utf8) => Some(Value::text(&text::show(value, from, zone))),
-        (Value::Text(text), Type::Utf8, Type::Binary) => Some(Value::Bytes(text.as_bytes().into())),
-        (Value::Text(text), Type::Utf8, _) if to.is_numeric() => {
+        (_, Type::Utf8, Type::Binary) => Some(Value::Bytes(text.as_bytes().into())),
+        (_, Type::Utf8, _) if to.is_numeric() => {
             let number = if to.is_floating() {
                 text::number(text.trim(), to)
             } else {
@@ -119,7 +120,12 @@ fn one(value: &Value, from: &Type, to: &Type, reading: &Reading) -> Outcome<Valu
             return number
                 .ok_or_else(|| text::malformed(text, to, "; TRY_CAST gives NULL instead").why);
         }
-        (Value::Text(text), Type::Utf8, _) => return reading.value(text, to).map_err(|it| it.why),
+        (_, Type::Utf8, Type::Date32)
+            if let Ok(Value::Int(ms)) = reading.value(text, &types::TIMESTAMP) =>
+        {
+            Some(Value::Int(ms.div_euclid(86_400_000)))
+        }
+        (_, Type::Utf8, _) => return reading.value(text, to).map_err(|it| it.why),
         (Value::Bool(truth), ..) => text::number(if *truth { "1" } else { "0" }, to),
         (_, _, Type::Boolean) => Some(Value::Bool(decimal::to_float(value, from) != 0.0)),
         (_, _, Type::Float64) => Some(Value::float(decimal::to_float(value, from))),

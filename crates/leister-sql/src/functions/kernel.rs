@@ -13,6 +13,7 @@ use datafusion_expr::{
 };
 use std::borrow::Cow;
 use std::cell::Cell;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, LazyLock};
 
 thread_local! {
@@ -54,9 +55,9 @@ impl PartialEq for Kernel {
 
 impl Eq for Kernel {}
 
-impl std::hash::Hash for Kernel {
-    fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
-        self.name.hash(hasher);
+impl Hash for Kernel {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        (&self.name, &self.returns).hash(hasher);
     }
 }
 
@@ -69,14 +70,20 @@ impl std::fmt::Debug for Kernel {
 pub(super) static ANY_ARGUMENTS: LazyLock<Signature> =
     LazyLock::new(|| Signature::variadic_any(Volatility::Immutable));
 
+/// A name for a call's column that no other call has. DataFusion's own leave out brackets.
+pub(super) fn exact_name(name: &str, args: &[Expr]) -> String {
+    let mut hasher = DefaultHasher::new();
+    args.hash(&mut hasher);
+    format!("{name} {:016x}", hasher.finish())
+}
+
 impl ScalarUDFImpl for Kernel {
     fn name(&self) -> &str {
         &self.name
     }
 
     fn schema_name(&self, args: &[Expr]) -> datafusion_common::Result<String> {
-        let args = Vec::from_iter(args.iter().map(|it| it.schema_name().to_string()));
-        Ok(format!("{}({}) {}", self.name, args.join(", "), types::name(&self.returns)))
+        Ok(exact_name(&format!("{} {}", self.name, types::name(&self.returns)), args))
     }
 
     fn signature(&self) -> &Signature {
@@ -188,6 +195,11 @@ pub(super) fn each_row(
     })
 }
 
+fn text_bytes(arg: &ColumnarValue) -> usize {
+    let ColumnarValue::Array(array) = arg else { return 0 };
+    array.as_string_opt::<i32>().map_or(0, |texts| texts.value_data().len())
+}
+
 /// Arrow's offsets are 32 bits, so a longer column fails, and is tried again in halves.
 const MAX_TEXT_BYTES: usize = 256 << 20;
 
@@ -274,7 +286,8 @@ impl Call<'_> {
 
     fn texts(self, run: Box<TextFunction>) -> Result<Typed> {
         self.arrays(Type::Utf8, move |args, rows| {
-            let mut texts = StringBuilder::with_capacity(rows, 32 * rows);
+            let mut texts =
+                StringBuilder::with_capacity(rows, args.iter().map(text_bytes).max().unwrap_or(0));
             each_row(args, rows, true, |args| {
                 let text = args.map(&run).transpose()?.flatten();
                 check_length(texts.values_slice().len() + text.as_deref().map_or(0, str::len))?;

@@ -106,7 +106,7 @@ fn comparable(mut call: Call) -> Result<Vec<Typed>> {
         matches!(it.ty, Type::Date32 | Type::Time32(_) | Type::Timestamp(..) | Type::Boolean)
     });
     let ty = match spelt.map(|it| it.ty.clone()) {
-        Some(Type::Timestamp(unit, zone)) => Some(Type::Timestamp(unit.max(types::unit(3)), zone)),
+        Some(Type::Timestamp(unit, zone)) => Some(Type::Timestamp(unit.max(types::unit(6)), zone)),
         other => other,
     };
     for arg in call.args.iter_mut().filter(|it| it.ty == Type::Utf8) {
@@ -114,7 +114,9 @@ fn comparable(mut call: Call) -> Result<Vec<Typed>> {
     }
     match call.unify(0..call.args.len())? {
         Type::Null => call.takes("b*").map(|call| call.args),
-        ty if types::holds_map(&ty) => refuse!("maps cannot be compared"),
+        ty if ty.is_nested() => {
+            refuse!("rows, arrays and maps cannot be compared; compare their parts")
+        }
         _ => Ok(call.args),
     }
 }

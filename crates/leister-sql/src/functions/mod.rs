@@ -13,6 +13,7 @@ pub(crate) mod logic;
 mod math;
 mod patterns;
 mod regexes;
+mod split;
 mod strings;
 pub(crate) mod windows;
 

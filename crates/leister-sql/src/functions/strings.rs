@@ -1,16 +1,14 @@
 //! Functions of strings. Places count characters, from 1.
 
-use super::kernel::{Args, Outcome, check_length, each_row, some};
+use super::kernel::{Args, Outcome, check_length, some};
 use super::{Call, Functions, Typed, cast};
 use crate::data::Value;
-use crate::data::types::{self, Type};
+use crate::data::types::Type;
 use crate::mistake::Result;
-use arrow::array::{ListBuilder, StringBuilder};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use sha2::Digest;
 use std::borrow::Cow;
-use std::sync::Arc;
 
 type Text<'a> = Outcome<Option<Cow<'a, str>>>;
 
@@ -87,7 +85,11 @@ pub(super) const FUNCTIONS: Functions = &[
     ("REPLACE", |call| {
         call.takes("sss")?.text(|args| {
             let (text, old, new) = (args.text(0), args.text(1), args.text(2));
-            if !text.contains(old) {
+            let is_there = match old.as_bytes() {
+                &[byte] => memchr::memchr(byte, text.as_bytes()).is_some(),
+                _ => text.contains(old),
+            };
+            if !is_there {
                 return some(text);
             }
             check_length(if new.len() > old.len() {
@@ -110,7 +112,7 @@ pub(super) const FUNCTIONS: Functions = &[
     }),
     ("LPAD", |call| call.takes("sis")?.text(|args| pad(args, true))),
     ("RPAD", |call| call.takes("sis")?.text(|args| pad(args, false))),
-    ("SPLIT", split),
+    ("SPLIT", super::split::split),
     ("SPLIT_INDEX", |call| {
         call.takes("ssi")?.text(|args| {
             let parts = (!args.text(0).is_empty()).then(|| args.text(0).split(args.text(1)));
@@ -213,33 +215,4 @@ fn pad(args: Args, in_front: bool) -> Text {
     let padding =
         String::from_iter(filler.chars().cycle().take(length as usize - text.chars().count()));
     some(if in_front { padding + text } else { [text, &padding].concat() })
-}
-
-fn split(call: Call) -> Result<Typed> {
-    call.takes("ss")?.arrays(types::array(Type::Utf8), |args, rows| {
-        let mut lists =
-            ListBuilder::with_capacity(StringBuilder::with_capacity(8 * rows, 64 * rows), rows);
-        each_row(args, rows, true, |args| {
-            let parts = lists.values();
-            match args.map(|args| (args.text(0), args.text(1))) {
-                None | Some(("", _)) => {}
-                Some((text, "")) => {
-                    text.split_inclusive(|_| true).for_each(|it| parts.append_value(it))
-                }
-                Some((text, delimiter)) if let &[byte] = delimiter.as_bytes() => {
-                    let ends = memchr::memchr_iter(byte, text.as_bytes()).chain([text.len()]);
-                    ends.fold(0, |start, end| {
-                        parts.append_value(&text[start..end]);
-                        end + 1
-                    });
-                }
-                Some((text, delimiter)) => {
-                    text.split(delimiter).for_each(|it| parts.append_value(it))
-                }
-            }
-            lists.append(args.is_some());
-            Ok(())
-        })?;
-        Ok(Arc::new(lists.finish()))
-    })
 }

@@ -70,6 +70,15 @@ impl Shape {
         })
     }
 
+    /// The most windows that one time is in.
+    pub fn overlap(self) -> i64 {
+        match self {
+            Self::Hop { size_ms, slide_ms: step_ms, .. }
+            | Self::Cumulate { size_ms, step_ms, .. } => size_ms / step_ms,
+            Self::Session { .. } => 1,
+        }
+    }
+
     /// The start and end of each window that holds a time. Sessions have none that are known.
     pub fn windows(self, time_ms: i64) -> Vec<(i64, i64)> {
         let floor = |length: i64, offset: i64| time_ms - (time_ms - offset).rem_euclid(length);

@@ -18,6 +18,13 @@ impl Lowering<'_> {
     pub fn groups(&self, input: &LogicalPlan, keys: &[Expr], calls: &[Expr]) -> Result<Relation> {
         let place =
             keys.iter().chain(calls).next().map_or(sqlparser::tokenizer::Span::empty(), place_of);
+        // The schema has a key once, however often it is given.
+        let keys = Vec::from_iter(
+            keys.iter()
+                .enumerate()
+                .filter(|(at, key)| !keys[..*at].contains(key))
+                .map(|(_, key)| key),
+        );
         let (schema, mut input) = (input.schema(), self.relation(input, Vec::new())?);
         let all_keys = keys
             .iter()

@@ -158,7 +158,7 @@ impl Lowering<'_> {
             (terms.times, terms.lower_ms, terms.upper_ms)
         else {
             return Err(terms.plain_time.map_or_else(
-                || Mistake::new("a join without both bounds on event time is not supported; add b.time BETWEEN a.time AND a.time + INTERVAL '1' HOUR"),
+                || Mistake::new("a join without both bounds on event time is not supported; add b.time BETWEEN a.time AND a.time + INTERVAL '1' HOUR, in days or less"),
                 |text| no_time(&text),
             ));
         };
@@ -167,20 +167,15 @@ impl Lowering<'_> {
         }
         let mut slots: Vec<Slot> = Vec::new();
         for (at, input) in inputs.iter().enumerate() {
-            let left = Vec::from_iter(slots.iter().map(|slot| slot.text.clone()));
-            slots.extend(input.output.iter().map(|&own| {
+            for &own in &input.output {
                 let Slot { ty, text, .. } = input.slots[own].clone();
                 let role = if own == times[at] && !is_kept[1 - at] {
                     Role::EventTime
                 } else {
                     Role::Plain
                 };
-                Slot {
-                    ty,
-                    text: if left.contains(&text) { format!("the other {text}") } else { text },
-                    role,
-                }
-            }));
+                slots.push(Slot { ty, text: Relation::distinct_text(&slots, text), role });
+            }
         }
         let side = |at: usize| {
             let (input, kept) = (&inputs[at], if is_kept[at] { "all " } else { "" });

@@ -54,9 +54,7 @@ impl Relation {
 
     pub(super) fn filter(&mut self, conditions: &[Expr], schema: &DFSchema) -> Result<()> {
         for condition in conditions {
-            self.steps.push(Step::Filter(
-                self.translate(condition, schema).at(bind::place_of(condition))?.expr,
-            ));
+            self.keep_if(self.translate(condition, schema).at(bind::place_of(condition))?.expr);
         }
         Ok(())
     }
@@ -82,7 +80,13 @@ impl Relation {
                 for (name, role) in [("start", Role::Plain), ("end", Role::Plain), ("time", role)] {
                     self.add_slot(
                         Type::Null,
-                        format!("{name} of the {} on {text}", describe::shape(shape)),
+                        Self::distinct_text(
+                            &self.slots,
+                            describe::abridge(format!(
+                                "{name} of the {} on {text}",
+                                describe::shape(shape)
+                            )),
+                        ),
                         role,
                     );
                 }
@@ -110,7 +114,10 @@ impl Relation {
             let part = if at == 0 { String::new() } else { format!(" {}", at + 1) };
             let slot = self.add_slot(
                 field.data_type().clone(),
-                format!("item{part} of {text}"),
+                Self::distinct_text(
+                    &self.slots,
+                    describe::abridge(format!("item{part} of {text}")),
+                ),
                 Role::Plain,
             );
             self.output.push(slot);
@@ -122,6 +129,12 @@ impl Relation {
 }
 
 pub(super) fn no_time(text: &str) -> Mistake {
+    if text.starts_with("start of the ") || text.starts_with("end of the ") {
+        return Mistake::new(
+            "a window's start and end are no event time, and joins on them are not supported; use window_time",
+        );
+    }
+
     Mistake::new(format!(
         "{text} has no watermark; give its table WATERMARK FOR column AS column - INTERVAL '5' SECOND, and use that column as it is"
     ))
@@ -228,7 +241,7 @@ impl Lowering<'_> {
             let text = describe::abridge(
                 Vec::from_iter(own.into_iter().map(|slot| slot.text)).join(" | "),
             );
-            slots.push(Slot { ty, text, role });
+            slots.push(Slot { ty, text: Relation::distinct_text(&slots, text), role });
         }
         let identity = Identity::new(self.owner, "union", "all", &Vec::from_iter(&inputs));
         Ok(Relation::new(Node::Union(Union { identity, inputs }), slots))

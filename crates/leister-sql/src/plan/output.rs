@@ -1,13 +1,14 @@
 //! Where a query's rows go, and whether they can.
 
 use super::describe::plain_name;
-use super::relation::{Change, Relation, Step, column};
+use super::relation::{Change, Relation, Step, column, slots_in};
 use super::table::{Table, find};
 use crate::data::Value;
 use crate::data::types::{self, Type};
+use crate::functions::kernel::Kernel;
 use crate::functions::{Typed, cast, logic};
 use crate::mistake::{Result, refuse};
-use datafusion_expr::when;
+use datafusion_expr::{Expr, when};
 use jiff::tz::TimeZone;
 use sqlparser::ast::Ident;
 use std::rc::Rc;
@@ -103,6 +104,19 @@ impl Output {
                     types::name(&value.ty)
                 );
             }
+            let is_group = relation.change.is_some()
+                && slot.is_some_and(|slot| relation.unique.iter().flatten().any(|it| *it == slot));
+            if is_group
+                && !column.ty.is_integer()
+                && types::common(&value.ty, &column.ty).as_ref() != Some(&column.ty)
+            {
+                refuse!(
+                    "the column {} of {name} is {}, in which groups of {} could become one; CAST in the GROUP BY",
+                    column.name,
+                    types::name(&column.ty),
+                    types::name(&value.ty)
+                );
+            }
             let slot = relation.compute(cast::to(value, &column.ty, zone)?);
             let missing = format!(
                 "column {:?} of {name} cannot be NULL; leave such rows out, or use COALESCE",
@@ -122,43 +136,57 @@ impl Output {
         Ok(Self { target: Target::Table(table.clone()), relation, key })
     }
 
+    /// Whether some slots are the same in both sides of every update.
+    fn is_steady(&self, slots: impl IntoIterator<Item = usize>) -> bool {
+        let unique = self.relation.unique.as_deref().unwrap_or_default();
+        self.relation.roots(slots).iter().all(|root| unique.contains(root))
+    }
+
+    /// Whether each row that is taken back is followed by one with the same key.
+    pub fn only_replaces(&self) -> bool {
+        let may_differ =
+            |step: &Step| matches!(step, Step::Filter(it) if !self.is_steady(slots_in(it)));
+        self.key.as_ref().is_some_and(|key| self.is_steady(key.iter().copied()))
+            && !self.relation.steps.iter().any(may_differ)
+    }
+
     /// The relation for a target that replaces rows by key. A row that is taken back then needs
-    /// only its key, and must pass every filter, since the filters may have been edited since it
-    /// was written.
-    pub fn upserts(&self) -> Relation {
+    /// only its key. If no other `INSERT` can have written that key, it passes the filters on
+    /// results, since those may have been edited since it was written.
+    pub fn upserts(&self, is_alone: bool) -> Relation {
         let mut relation = self.relation.clone();
         let (Some(change), Some(key)) = (relation.change, &self.key) else { return relation };
         let is_before = column(change).eq(Typed::literal(&Change::Before.into(), Type::Int8).expr);
-        let is_filter = |step: &Step| matches!(step, Step::Filter(_));
-        let unfiltered = Relation {
-            steps: relation.steps.iter().filter(|it| !is_filter(it)).cloned().collect(),
-            ..relation.clone()
-        };
-        let (for_key, read) = unfiltered.needs(key.iter().copied());
-        let is_for_key = |slot: usize| {
-            for_key.iter().any(|(step, _)| matches!(step, Step::Compute(own, _) if *own == slot))
-        };
-        let is_steady = relation
-            .unique
-            .as_ref()
-            .is_some_and(|unique| read.iter().all(|it| unique.contains(it)));
-        if is_steady && !relation.steps.iter().any(is_filter) {
-            // The row that follows it has the same key.
+        if self.only_replaces() {
             relation.steps.insert(0, Step::Filter(!is_before));
-            return relation;
-        }
-        for step in &mut relation.steps {
-            match step {
-                Step::Filter(condition) => {
-                    *condition = is_before.clone().or(std::mem::take(condition))
+        } else if is_alone && self.is_steady(key.iter().copied()) {
+            for step in &mut relation.steps {
+                match step {
+                    Step::Filter(condition) if !self.is_steady(slots_in(condition)) => {
+                        *condition = is_before.clone().or(std::mem::take(condition));
+                    }
+                    Step::Compute(slot, expr)
+                        if !self.is_steady([*slot]) || is_null_check(expr) =>
+                    {
+                        *expr = when(!is_before.clone(), std::mem::take(expr))
+                            .end()
+                            .unwrap_or_default();
+                    }
+                    _ => {}
                 }
-                Step::Compute(slot, expr) if !is_for_key(*slot) => {
-                    *expr =
-                        when(!is_before.clone(), std::mem::take(expr)).end().unwrap_or_default();
-                }
-                _ => {}
             }
         }
         relation
+    }
+}
+
+fn is_null_check(expr: &Expr) -> bool {
+    Kernel::of(expr).is_some_and(|(kernel, _)| kernel.name == "NOT NULL")
+}
+
+impl Target {
+    pub fn is(&self, other: &Self) -> bool {
+        matches!((self, other), (Self::Table(a), Self::Table(b)) if Rc::ptr_eq(a, b))
+            || std::ptr::eq(self, other)
     }
 }

@@ -110,6 +110,13 @@ pub(crate) struct Groups {
     pub window: Option<Windowing>,
 }
 
+impl Groups {
+    /// Whether it keeps the values of a `DISTINCT` beyond any window.
+    pub fn counts_distinct(&self) -> bool {
+        self.window.is_none() && self.calls.iter().any(|(call, _)| call.is_distinct)
+    }
+}
+
 /// It makes the columns of both sides.
 pub(crate) struct Join {
     pub identity: Identity,
@@ -178,6 +185,13 @@ impl Relation {
         self.names = names.into_iter().filter_map(distinct).collect();
     }
 
+    /// A text that is like no other slot's.
+    pub fn distinct_text(slots: &[Slot], text: String) -> String {
+        let mut spellings =
+            [text.clone()].into_iter().chain((2..).map(|number| format!("{text}#{number}")));
+        spellings.find(|text| slots.iter().all(|slot| slot.text != *text)).unwrap_or_default()
+    }
+
     pub fn typed(&self, slot: usize) -> Typed {
         Typed { expr: column(slot), ty: self.slots[slot].ty.clone() }
     }
@@ -199,6 +213,39 @@ impl Relation {
             self.steps.push(Step::Compute(slot, expr));
             slot
         })
+    }
+
+    /// Adds a filter ahead of the last columns that it does not read, which could fail on the rows
+    /// that it removes.
+    pub fn keep_if(&mut self, condition: Expr) {
+        let (mut read, mut before, mut after) = (slots_in(&condition), Vec::new(), Vec::new());
+        while let Some(Step::Compute(slot, expr)) =
+            self.steps.pop_if(|step| matches!(step, Step::Compute(..)))
+        {
+            let is_read = read.contains(&slot);
+            read.extend(slots_in(&expr).into_iter().filter(|_| is_read));
+            if is_read { &mut before } else { &mut after }.push(Step::Compute(slot, expr));
+        }
+        self.steps.extend(
+            before
+                .into_iter()
+                .rev()
+                .chain([Step::Filter(condition)])
+                .chain(after.into_iter().rev()),
+        );
+    }
+
+    /// The slots that some others are computed from, in the end.
+    pub fn roots(&self, slots: impl IntoIterator<Item = usize>) -> BTreeSet<usize> {
+        let mut read = BTreeSet::from_iter(slots);
+        for step in self.steps.iter().rev() {
+            if let Step::Compute(slot, expr) = step
+                && read.remove(slot)
+            {
+                read.extend(slots_in(expr));
+            }
+        }
+        read
     }
 
     /// Each step that `wanted` depends on, with the slots that are still needed after it; and the

@@ -2,7 +2,7 @@
 
 use super::sketch::Sketch;
 use crate::data::types::{self, Type};
-use crate::data::{Value, decimal};
+use crate::data::{Row, Value, decimal};
 use crate::functions::aggregates::{self, Aggregate, Kind, Order};
 use arrow::datatypes::i256;
 use leister::aggregate::Combiner;
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 /// A row's key, and the arguments that are not constant.
-pub(super) type Keyed = (Value, SmallVec<[Value; 1]>);
+pub(super) type Keyed = (Value, SmallVec<[Value; 2]>);
 pub(super) type Accumulators = SmallVec<[Accumulator; 1]>;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -168,6 +168,9 @@ impl Call {
             }
             Accumulator::Extreme(ref value) => value.clone(),
             Accumulator::Sketch(ref sketch) => Value::Int(sketch.count()),
+            Accumulator::Distinct(ref values) if *kind == Kind::Count => {
+                Value::Int(values.len() as i64)
+            }
             Accumulator::Distinct(ref values) => {
                 let mut plain = self.plain();
                 values.iter().try_for_each(|value| self.add(&mut plain, value))?;
@@ -186,11 +189,20 @@ impl Calls {
         };
         Self(calls.iter().cloned().map(call).collect())
     }
+}
 
-    pub fn results(&self, accumulators: &Accumulators, row: &mut crate::data::Row) -> Result<()> {
-        self.0.iter().zip(accumulators).try_for_each(|(call, accumulator)| {
-            call.result(accumulator).map(|value| row.push(value))
-        })
+/// A combiner whose value gives a group's results.
+pub(super) trait Aggregation<T>: Combiner<T> + Clone {
+    /// Adds the results to `row`.
+    fn results(&self, value: &Self::Value, row: &mut Row) -> Result<()>;
+}
+
+impl Aggregation<Keyed> for Calls {
+    fn results(&self, accumulators: &Accumulators, row: &mut Row) -> Result<()> {
+        self.0
+            .iter()
+            .zip(accumulators)
+            .try_for_each(|(call, own)| call.result(own).map(|value| row.push(value)))
     }
 }
 

@@ -2,12 +2,13 @@
 //!
 //! When a chunk fails, its halves are tried, until the bad rows stand alone.
 
-use crate::data::types::{self, Type};
-use crate::data::{Row, Value, arrays, time};
+use super::frame::{Evaluated, Frame};
+use super::shape::{Each, Flat, Picked, Results, Shape, Source};
+use crate::data::types::Type;
+use crate::data::{Row, arrays, time};
 use crate::functions::kernel::CLOCK_MS;
 use crate::plan::relation::{Relation, Step, Windowing, slots_in};
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array};
-use arrow::compute::{FilterBuilder, take};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion_common::{DFSchema, DataFusionError};
 use datafusion_expr::Expr;
@@ -18,8 +19,6 @@ use leister::internal::{self, Mapped};
 use leister::{Error, Record, Result, Stream};
 use std::collections::BTreeSet;
 use std::sync::Arc;
-
-type Evaluated<T> = datafusion_common::Result<T>;
 
 /// An expression with the slots that it reads.
 struct Compiled {
@@ -53,50 +52,6 @@ pub(super) struct Calc {
     zone: TimeZone,
 }
 
-/// The arrays of a chunk, by slot, and for each of their rows the input that it came from.
-struct Frame {
-    arrays: Vec<Option<ArrayRef>>,
-    origins: Vec<u32>,
-}
-
-enum Source {
-    InRow(usize),
-    Computed(std::vec::IntoIter<Value>),
-}
-
-/// The values of one result.
-pub(super) struct Picked<'a> {
-    row: &'a Row,
-    sources: std::slice::IterMut<'a, Source>,
-}
-
-impl Iterator for Picked<'_> {
-    type Item = Value;
-
-    #[inline]
-    fn next(&mut self) -> Option<Value> {
-        match self.sources.next()? {
-            Source::InRow(at) => Some(self.row[*at].clone()),
-            Source::Computed(values) => values.next(),
-        }
-    }
-
-    #[inline]
-    fn size_hint(&self) -> (usize, Option<usize>) {
-        self.sources.size_hint()
-    }
-}
-
-impl ExactSizeIterator for Picked<'_> {}
-
-impl Picked<'_> {
-    /// The next `count` values as one.
-    #[inline]
-    pub fn key(&mut self, count: usize) -> Value {
-        if count == 1 { self.next().unwrap_or_default() } else { Value::key(self.take(count)) }
-    }
-}
-
 impl Compiled {
     fn new(expr: &Expr, relation: &Relation) -> Result<Self> {
         let slots = Vec::from_iter(slots_in(expr));
@@ -121,100 +76,6 @@ impl Compiled {
             &RecordBatchOptions::new().with_row_count(Some(rows)),
         )?;
         self.expr.evaluate(&batch)?.into_array(rows)
-    }
-}
-
-impl Frame {
-    /// Keeps the arrays that are `live`, as `change` makes them.
-    fn change(
-        &mut self,
-        live: &BTreeSet<usize>,
-        change: impl Fn(&dyn Array) -> Result<ArrayRef, arrow::error::ArrowError>,
-    ) -> Evaluated<()> {
-        for (slot, array) in self.arrays.iter_mut().enumerate() {
-            *array =
-                array.take().filter(|_| live.contains(&slot)).map(|it| change(&it)).transpose()?;
-        }
-        Ok(())
-    }
-
-    /// Repeats each row as often as `counts` says.
-    fn repeat(
-        &mut self,
-        live: &BTreeSet<usize>,
-        counts: impl Iterator<Item = usize>,
-    ) -> Evaluated<()> {
-        let mut rows = Vec::new();
-        counts.zip(0u32..).for_each(|(count, row)| rows.resize(rows.len() + count, row));
-        self.origins = rows.iter().map(|&row| self.origins[row as usize]).collect();
-        let rows = UInt32Array::from(rows);
-        self.change(live, |array| take(array, &rows, None))
-    }
-
-    fn unnest(
-        &mut self,
-        of: &ArrayRef,
-        slots: std::ops::Range<usize>,
-        outer: bool,
-        live: &BTreeSet<usize>,
-    ) -> Evaluated<()> {
-        let (offsets, items): (_, ArrayRef) = match of.as_list_opt::<i32>() {
-            Some(list) => (list.value_offsets(), list.values().clone()),
-            None => (of.as_map().value_offsets(), Arc::new(of.as_map().entries().clone())),
-        };
-        let range =
-            |row: usize| if of.is_valid(row) { offsets[row]..offsets[row + 1] } else { 0..0 };
-        let each = |value: fn(i32, i32) -> i32| {
-            let of_row = |range: std::ops::Range<i32>| {
-                let (start, none) = (range.start, (outer && range.is_empty()).then_some(None));
-                range.map(move |at| Some(value(at, start))).chain(none)
-            };
-            arrow::array::Int32Array::from_iter((0..of.len()).map(range).flat_map(of_row))
-        };
-        self.repeat(live, (0..of.len()).map(|row| range(row).len().max(outer.into())))?;
-        let is_in_order = !outer && items.len() == self.origins.len();
-        let items = if is_in_order { items } else { take(&items, &each(|at, _| at), None)? };
-        let columns =
-            items.as_struct_opt().map_or(vec![items.clone()], |fields| fields.flatten().1);
-        let ordinality =
-            std::iter::once_with(|| Arc::new(each(|at, start| at - start + 1)) as ArrayRef);
-        slots
-            .zip(columns.into_iter().chain(ordinality))
-            .for_each(|(slot, column)| self.arrays[slot] = Some(column));
-        Ok(())
-    }
-
-    fn window(
-        &mut self,
-        window: &Windowing,
-        ty: &Type,
-        zone: &TimeZone,
-        live: &BTreeSet<usize>,
-    ) -> Evaluated<()> {
-        let counts =
-            self.arrays[window.time].as_deref().and_then(arrays::integers).unwrap_or_default();
-        let local_ms = |count| {
-            time::to_local(count, ty, zone)
-                .and_then(|it| time::from_local(it, &types::TIMESTAMP, zone))
-        };
-        let windows = Vec::from_iter(
-            counts.into_iter().map(|count| window.shape.windows(local_ms(count).unwrap_or(count))),
-        );
-        self.repeat(live, windows.iter().map(Vec::len))?;
-        let (all, is_instant) = (windows.iter().flatten(), time::is_instant(ty));
-        let last = |end: i64| {
-            if is_instant { internal::last_time_showing(zone, end - 1) } else { end - 1 }
-        };
-        self.arrays[window.first] =
-            Some(arrays::of_integers(all.clone().map(|it| it.0), None, &types::TIMESTAMP));
-        self.arrays[window.first + 1] =
-            Some(arrays::of_integers(all.clone().map(|it| it.1), None, &types::TIMESTAMP));
-        self.arrays[window.first + 2] = Some(arrays::of_integers(
-            all.map(|it| last(it.1)),
-            None,
-            &types::timestamp(types::unit(3), is_instant),
-        ));
-        Ok(())
     }
 }
 
@@ -258,19 +119,52 @@ impl Calc {
         })
     }
 
-    /// `shape` must take all of a result's values. Errors call the step `name`.
+    /// Errors call the step `name`.
     pub fn apply<U: Record>(
         self,
         rows: &Stream<Row>,
         name: &str,
-        shape: impl Fn(&mut Picked) -> U + Send + Sync + 'static,
+        shape: impl Shape<U>,
     ) -> Stream<U> {
-        internal::map_chunks(rows, name, move |rows, out| {
-            CLOCK_MS.set(
-                jiff::Timestamp::try_from(out.batch.time()).map_or(0, |now| now.as_millisecond()),
-            );
-            self.run(rows, 0..rows.len(), out, &shape);
+        internal::map_chunks(rows, name, false, move |rows, out| self.run_all(rows, out, &shape))
+    }
+
+    /// As `apply`, for results that are rows. Where those only add to the input, that is reused.
+    pub fn apply_to_rows(mut self, rows: &Stream<Row>, name: &str, width: usize) -> Stream<Row> {
+        let kept = self
+            .outputs
+            .iter()
+            .enumerate()
+            .take_while(|(at, (_, place))| *place == Some(*at))
+            .count();
+        if kept != width
+            || !self.ops.iter().all(|(op, _)| matches!(op, Op::Compute(..) | Op::Filter(_)))
+        {
+            return self.apply(rows, name, Each(|values: &mut Picked| values.row()));
+        }
+        self.outputs.drain(..kept);
+        let added = self.outputs.len() - usize::from(self.tick_ms.is_some());
+        internal::map_chunks(rows, name, true, move |rows, out| {
+            let mut values = out.beside();
+            self.run_all(rows, &mut values, &Flat);
+            if values.origins.len() < rows.len() {
+                let (mut kept, mut indexes) = (values.origins.iter().copied().peekable(), 0..);
+                rows.retain(|_| kept.next_if_eq(&indexes.next().unwrap_or(0)).is_some());
+            }
+            let mut more = values.records.drain(..);
+            rows.iter_mut().for_each(|row| {
+                row.truncate(width);
+                more.by_ref().take(added).for_each(|value| row.push(value));
+            });
+            std::mem::swap(rows, &mut out.records);
+            (out.origins, out.times, out.bad) = (values.origins, values.times, values.bad);
         })
+    }
+
+    fn run_all<U>(&self, rows: &[Row], out: &mut Mapped<U>, shape: &impl Shape<U>) {
+        CLOCK_MS
+            .set(jiff::Timestamp::try_from(out.batch.time()).map_or(0, |now| now.as_millisecond()));
+        self.run(rows, 0..rows.len(), out, shape);
     }
 
     fn run<U>(
@@ -278,7 +172,7 @@ impl Calc {
         rows: &[Row],
         range: std::ops::Range<usize>,
         out: &mut Mapped<U>,
-        shape: &impl Fn(&mut Picked) -> U,
+        shape: &impl Shape<U>,
     ) {
         if range.is_empty() || !(out.keeps_letters || out.bad.is_empty()) {
             return;
@@ -295,19 +189,13 @@ impl Calc {
         };
         let (sources, time) =
             sources.split_at_mut(self.outputs.len() - usize::from(self.tick_ms.is_some()));
-        let row = |origin: &u32| &rows[*origin as usize];
-        out.records.extend(
-            origins
-                .iter()
-                .map(|origin| shape(&mut Picked { row: row(origin), sources: sources.iter_mut() })),
-        );
+        shape.fill(&mut Results { rows, origins: &origins, sources }, &mut out.records);
         if let Some(tick_ms) = self.tick_ms {
-            let times = origins
-                .iter()
-                .map(|origin| Picked { row: row(origin), sources: time.iter_mut() }.key(1));
-            out.times.extend(times.map(|time| time.as_int().unwrap_or(0).saturating_mul(tick_ms)));
+            let ms =
+                move |time: &mut Picked| time.key(1).as_int().unwrap_or(0).saturating_mul(tick_ms);
+            Each(ms).fill(&mut Results { rows, origins: &origins, sources: time }, &mut out.times);
         }
-        out.origins.extend(origins);
+        out.origins.extend_from_slice(&origins);
     }
 
     fn evaluate(
@@ -317,6 +205,7 @@ impl Calc {
     ) -> Evaluated<(Vec<u32>, Vec<Source>)> {
         let mut frame = Frame {
             arrays: vec![None; self.slots],
+            has_halves: range.len() > 1,
             origins: (range.start as u32..range.end as u32).collect(),
         };
         for (slot, at, ty) in &self.inputs {
@@ -329,16 +218,7 @@ impl Calc {
             match op {
                 Op::Compute(slot, expr) => frame.arrays[*slot] = Some(expr.evaluate(&frame)?),
                 Op::Filter(condition) => {
-                    let verdicts = condition.evaluate(&frame)?;
-                    let verdicts = verdicts.as_boolean();
-                    if verdicts.true_count() < verdicts.len() {
-                        let kept = verdicts.nulls().map_or(verdicts.values().clone(), |known| {
-                            verdicts.values() & known.inner()
-                        });
-                        frame.origins = kept.set_indices().map(|at| frame.origins[at]).collect();
-                        let filter = FilterBuilder::new(verdicts).optimize().build();
-                        frame.change(live, |array| filter.filter(array))?;
-                    }
+                    frame.filter(condition.evaluate(&frame)?.as_boolean(), live)?
                 }
                 Op::Unnest { of, slots, outer } => {
                     frame.unnest(&of.evaluate(&frame)?, slots.clone(), *outer, live)?

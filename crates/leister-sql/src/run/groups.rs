@@ -1,42 +1,99 @@
 //! Running `GROUP BY`, with a window or without.
 
 use super::Builder;
-use super::accumulators::{Accumulator, Accumulators, Calls, Keyed};
-use crate::data::types::{self, Type};
-use crate::data::{Row, Value, time};
+use super::accumulators::{Accumulator, Aggregation, Calls, Keyed};
+use super::shape::{Each, Keys, Picked};
+use super::tally::Tally;
+use crate::data::{Row, Value, time, types};
+use crate::functions::aggregates::Kind;
 use crate::functions::windows::Shape;
 use crate::plan::relation::{Change, Groups, Role, Windowing};
 use jiff::tz::TimeZone;
-use leister::keyed::{StateSpec, Ttl};
+use leister::keyed::{Context, Process, StateSpec, Ttl};
 use leister::time::Windows;
 use leister::{Data, GroupedStream, Result, Stream, internal};
 use std::time::Duration;
 
+type Step<A> = Process<Value, (Value, A), Row>;
+
 impl Builder<'_> {
-    pub(super) fn groups(&mut self, groups: &Groups, name: &str) -> Result<Stream<Row>> {
-        let Groups { identity, input, keys, calls, window, .. } = groups;
-        let (keys, calls) = (*keys, Calls::new(calls));
+    /// Without `before`, nothing needs the rows that updates take back.
+    pub(super) fn groups(
+        &mut self,
+        groups: &Groups,
+        name: &str,
+        before: bool,
+    ) -> Result<Stream<Row>> {
+        let (Groups { identity, input, keys, calls, window, .. }, owner) =
+            (groups, &groups.identity.owner);
         let time = window
             .as_ref()
             .map(|it| it.time)
             .filter(|&slot| input.slots[slot].role == Role::EventTime);
-        let keyed = self.select(input, &input.output, time, &identity.owner, move |row| {
-            (row.key(keys), row.collect())
-        })?;
-        let grouped = keyed.group_by_ref(|(key, _): &Keyed| key);
-        Ok(match window {
+        let keys = *keys;
+        let rows = if let [(call, Some(constant))] = &calls[..]
+            && (call.kind, call.is_distinct, constant.is_null()) == (Kind::Count, false, false)
+        {
+            let grouped =
+                self.select(input, &input.output, time, owner, Keys)?.group_by_ref(|key| key);
+            self.aggregate(&grouped, Tally, groups, name, before)
+        } else {
+            let keyed = Each(move |row: &mut Picked| (row.key(keys), row.collect()));
+            let grouped = self
+                .select(input, &input.output, time, owner, keyed)?
+                .group_by_ref(|(key, _): &Keyed| key);
+            match groups.counts_distinct() && self.plan.settings.state_ttl.is_zero() {
+                true => self.with_distinct(&grouped, Calls::new(calls), keys, name),
+                false => self.aggregate(&grouped, Calls::new(calls), groups, name, before),
+            }
+        };
+        Ok(rows.named(&identity.owner))
+    }
+
+    fn aggregate<T: Data, A: Aggregation<T>>(
+        &self,
+        grouped: &GroupedStream<Value, T>,
+        aggregation: A,
+        groups: &Groups,
+        name: &str,
+        before: bool,
+    ) -> Stream<Row> {
+        let keys = groups.keys;
+        match &groups.window {
             Some(window) => {
-                let ty = &input.slots[window.time].ty;
-                let zone = if time::is_instant(ty) {
+                let time = &groups.input.slots[window.time];
+                let zone = if time::is_instant(&time.ty) {
                     self.plan.settings.zone.clone()
                 } else {
                     TimeZone::UTC
                 };
-                in_windows(&grouped, name, calls, keys, window, time.is_none(), zone)
-                    .named(&identity.owner)
+                let windows = windows(window, time.role == Role::Clock, &zone);
+                let is_session = matches!(window.shape, Shape::Session { .. });
+                grouped.window(name, windows, aggregation.clone()).try_map(
+                    move |(key, window, value)| {
+                        let mut row = Row::from(key.key_parts(keys));
+                        row.extend(window_columns(window, is_session, &zone).map(Value::Int));
+                        aggregation.results(&value, &mut row).map(|()| row)
+                    },
+                )
             }
-            None => self.updating(&grouped, name, calls, keys),
-        })
+            None if before || groups.calls.is_empty() => self.updating(
+                self.step(grouped, &aggregation, name),
+                aggregation,
+                keys,
+                name,
+                |_, _| Ok(()),
+            ),
+            None => grouped
+                .persistent_aggregate(self.state(name), aggregation.clone())
+                .new_values_stream()
+                .try_map(move |(key, value)| {
+                    let mut row = Row::from(key.key_parts(keys));
+                    aggregation.results(&value, &mut row)?;
+                    row.push(Change::After.into());
+                    Ok(row)
+                }),
+        }
     }
 
     fn state<V: Data>(&self, name: &str) -> StateSpec<V> {
@@ -46,31 +103,36 @@ impl Builder<'_> {
         }
     }
 
-    /// A batch's rows are combined first, so each group changes once in a batch at most. Each value
-    /// that a `DISTINCT` has seen is a row of its own.
-    fn updating(
+    /// A batch's rows are combined first, so that each group changes once in a batch at most.
+    fn step<T: Data, A: Aggregation<T>>(
+        &self,
+        grouped: &GroupedStream<Value, T>,
+        aggregation: &A,
+        name: &str,
+    ) -> Step<A::Value> {
+        internal::timeless(
+            grouped.aggregate(aggregation.clone()).group_by_ref(|(key, _)| key).process(name),
+            "",
+        )
+    }
+
+    /// Each value that a `DISTINCT` has seen is a row of its own. With a time to live they are in
+    /// their group's row instead, so that they expire with it.
+    fn with_distinct(
         &self,
         grouped: &GroupedStream<Value, Keyed>,
-        name: &str,
         calls: Calls,
         keys: usize,
+        name: &str,
     ) -> Stream<Row> {
-        let partial = grouped.aggregate(calls.clone());
-        let mut step =
-            internal::timeless(partial.group_by_ref(|(key, _)| key).process::<Row>(name), "");
-        let totals = step.value_state(self.state::<Accumulators>(name));
-        let has_distinct = leister::aggregate::Combiner::<Keyed>::zero(&calls)
-            .iter()
-            .any(|it| matches!(it, Accumulator::Distinct(_)));
-        let seen = has_distinct.then(|| {
-            internal::part_of_step::<_, _, _, (usize, Value), ()>(
-                &mut step,
-                self.state(&format!("{name}.distinct")),
-            )
-        });
-        let changes = step.on_record(move |(key, mut partials), context| {
-            for (at, (call, partial)) in calls.0.iter().zip(&mut partials).enumerate() {
-                if let (Some(seen), Accumulator::Distinct(values)) = (seen, &mut *partial) {
+        let mut step = self.step(grouped, &calls, name);
+        let seen = internal::part_of_step::<_, _, _, (usize, Value), ()>(
+            &mut step,
+            StateSpec::new(&format!("{name}.distinct")),
+        );
+        self.updating(step, calls.clone(), keys, name, move |partials, context| {
+            for (at, (call, partial)) in calls.0.iter().zip(partials).enumerate() {
+                if let Accumulator::Distinct(values) = partial {
                     let values = std::mem::take(&mut **values);
                     *partial = call.plain();
                     for entry in values.into_iter().map(|value| (at, value)) {
@@ -80,15 +142,31 @@ impl Builder<'_> {
                     }
                 }
             }
-            let row = |accumulators: &Accumulators| {
+            Ok(())
+        })
+    }
+
+    /// Emits each change of a group's results. `sift` first sees what a batch brings to the group.
+    fn updating<T, A: Aggregation<T>>(
+        &self,
+        mut step: Step<A::Value>,
+        aggregation: A,
+        keys: usize,
+        name: &str,
+        sift: impl Fn(&mut A::Value, &mut Context<Value, Row>) -> Result<()> + Send + Sync + 'static,
+    ) -> Stream<Row> {
+        let totals = step.value_state(self.state::<A::Value>(name));
+        let changes = step.on_record(move |(key, mut partial), context| {
+            sift(&mut partial, context)?;
+            let row = |value: &A::Value| {
                 let mut row = Row::from(key.key_parts(keys));
-                calls.results(accumulators, &mut row).map(|()| row)
+                aggregation.results(value, &mut row).map(|()| row)
             };
             let (before, after) = totals.update(context, |total| match total {
-                None => Ok::<_, leister::Error>((None, row(total.insert(partials))?)),
+                None => row(total.insert(partial)).map(|after| (None, after)),
                 Some(total) => {
                     let before = row(total)?;
-                    leister::aggregate::Combiner::<Keyed>::combine(&calls, total, partials)?;
+                    aggregation.combine(total, partial)?;
                     Ok((Some(before), row(total)?))
                 }
             })??;
@@ -99,9 +177,8 @@ impl Builder<'_> {
             match before {
                 None => emit(after, Change::Insert),
                 Some(before) if before != after => {
-                    [(before, Change::Before), (after, Change::After)]
-                        .into_iter()
-                        .for_each(|(row, change)| emit(row, change))
+                    emit(before, Change::Before);
+                    emit(after, Change::After);
                 }
                 Some(_) => {}
             }
@@ -111,47 +188,36 @@ impl Builder<'_> {
     }
 }
 
-fn in_windows(
-    grouped: &GroupedStream<Value, Keyed>,
-    name: &str,
-    calls: Calls,
-    keys: usize,
-    window: &Windowing,
-    by_clock: bool,
-    zone: TimeZone,
-) -> Stream<Row> {
+fn windows(window: &Windowing, by_clock: bool, zone: &TimeZone) -> Windows {
     let ms = |ms: i64| Duration::from_millis(ms as u64);
-    let mut windows = match window.shape {
+    let on_clock = |windows| {
+        if *zone == TimeZone::UTC {
+            windows
+        } else {
+            internal::on_wall_clock(windows, zone.clone())
+        }
+    };
+    let windows = match window.shape {
         Shape::Hop { size_ms, slide_ms, offset_ms } => {
-            Windows::sliding(ms(size_ms), ms(slide_ms)).offset_ms(offset_ms)
+            on_clock(Windows::sliding(ms(size_ms), ms(slide_ms)).offset_ms(offset_ms))
         }
         Shape::Cumulate { size_ms, step_ms, offset_ms } => {
-            Windows::cumulating(ms(size_ms), ms(step_ms)).offset_ms(offset_ms)
+            on_clock(Windows::cumulating(ms(size_ms), ms(step_ms)).offset_ms(offset_ms))
         }
         Shape::Session { gap_ms } => Windows::sessions(ms(gap_ms)),
     };
-    let (is_session, is_utc) =
-        (matches!(window.shape, Shape::Session { .. }), zone == TimeZone::UTC);
-    if !is_utc && !is_session {
-        windows = internal::on_wall_clock(windows, zone.clone());
+    if by_clock { windows.in_processing_time() } else { windows }
+}
+
+/// The start and the end on the zone's clocks, and the window's last instant.
+fn window_columns(window: leister::time::Window, is_session: bool, zone: &TimeZone) -> [i64; 3] {
+    let local = |ms| {
+        let local = time::to_local(ms, &types::timestamp(types::unit(3), true), zone);
+        local.and_then(|it| time::from_local(it, &types::TIMESTAMP, zone)).unwrap_or(ms)
+    };
+    match is_session {
+        _ if *zone == TimeZone::UTC => [window.start, window.end, window.end - 1],
+        true => [local(window.start), local(window.end), window.end - 1],
+        false => [window.start, window.end, internal::last_time_showing(zone, window.end - 1)],
     }
-    let windows = if by_clock { windows.in_processing_time() } else { windows };
-    let instant: Type = types::timestamp(types::unit(3), true);
-    grouped.window(name, windows, calls.clone()).try_map(move |(key, window, accumulators)| {
-        let local = |ms| {
-            time::to_local(ms, &instant, &zone)
-                .and_then(|it| time::from_local(it, &types::TIMESTAMP, &zone))
-                .unwrap_or(ms)
-        };
-        let times = match (is_utc, is_session) {
-            (true, _) => [window.start, window.end, window.end - 1],
-            (false, true) => [local(window.start), local(window.end), window.end - 1],
-            (false, false) => {
-                [window.start, window.end, internal::last_time_showing(&zone, window.end - 1)]
-            }
-        };
-        let mut row = Row::with_capacity(keys + 3 + accumulators.len());
-        row.extend(key.key_parts(keys).iter().cloned().chain(times.map(Value::Int)));
-        calls.results(&accumulators, &mut row).map(|()| row)
-    })
 }

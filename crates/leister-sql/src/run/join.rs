@@ -25,9 +25,7 @@ impl Builder<'_> {
             let places = Vec::from_iter(
                 keys.iter().filter_map(|key| slots.iter().position(|slot| slot == key)),
             );
-            let rows = self.select(&input, &slots, Some(*time), &join.identity.owner, |row| {
-                Row::from_iter(row)
-            })?;
+            let rows = self.select_rows(&input, &slots, Some(*time), &join.identity.owner)?;
             // A null equals nothing, so such a row gets a key that the other side cannot have. No
             // other key is null, and none has the type of the right side's.
             let is_flag = keys.len() == 1 && input.slots[keys[0]].ty == Type::Boolean;

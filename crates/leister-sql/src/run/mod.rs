@@ -2,11 +2,14 @@
 
 mod accumulators;
 mod calc;
+mod frame;
 mod groups;
 mod join;
 pub(crate) mod nodes;
 mod outputs;
+mod shape;
 mod sketch;
+mod tally;
 
 pub(crate) use outputs::LastWords;
 
@@ -16,23 +19,24 @@ use crate::plan::Plan;
 use crate::plan::describe::plain_name;
 use crate::plan::relation::{Node, Relation};
 use crate::plan::table::Table;
-use calc::{Calc, Picked};
+use calc::Calc;
 use leister::time::Watermarks;
 use leister::{Record, Result, Stream, Topology};
 use nodes::Nodes;
+use shape::Shape;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-/// With `is_live`, a bare `SELECT` prints each change, and otherwise only its last rows.
 pub(crate) fn build(plan: &Plan, topology: &Topology, is_live: bool) -> Result<LastWords> {
     let mut builder = Builder {
         plan,
         nodes: Nodes::of(plan),
         topology,
+        is_live,
         made: BTreeMap::new(),
         built: BTreeMap::new(),
     };
-    builder.outputs(is_live)
+    builder.outputs()
 }
 
 /// A node's rows, and which of its slots they hold.
@@ -42,31 +46,59 @@ struct Builder<'a> {
     plan: &'a Plan,
     nodes: Nodes<'a>,
     topology: &'a Topology,
+    /// Whether a bare `SELECT` prints each change, and not only its last rows.
+    is_live: bool,
     made: BTreeMap<*const Node, Made>,
     /// By the name of a state or a spout, since one `WITH` query can become several nodes.
     built: BTreeMap<String, Made>,
 }
 
 impl Builder<'_> {
-    /// What `shape` makes of some slots of each row. With `time`, that slot is its event time.
+    /// The rows that a relation starts from, their width, and its steps up to some slots. With
+    /// `time`, that slot becomes the event time.
+    fn calc(
+        &mut self,
+        relation: &Relation,
+        slots: &[usize],
+        time: Option<usize>,
+    ) -> Result<(Stream<Row>, usize, Calc)> {
+        let (rows, held) = self.node(&relation.node)?;
+        let stamped = if let Node::Table(table) = &*relation.node {
+            table.watermark.as_ref().map(|_| table.schema.columns.len())
+        } else {
+            None
+        };
+        let calc = Calc::new(
+            relation,
+            &held,
+            slots,
+            time.filter(|_| time != stamped),
+            &self.plan.settings.zone,
+        )?;
+        Ok((rows, held.len(), calc))
+    }
+
     fn select<U: Record>(
         &mut self,
         relation: &Relation,
         slots: &[usize],
         time: Option<usize>,
         owner: &str,
-        shape: impl Fn(&mut Picked) -> U + Send + Sync + 'static,
+        shape: impl Shape<U>,
     ) -> Result<Stream<U>> {
-        let (rows, held) = self.node(&relation.node)?;
-        let is_stamped = |&slot: &usize| matches!(&*relation.node, Node::Table(table) if table.watermark.is_some() && slot == table.schema.columns.len());
-        let calc = Calc::new(
-            relation,
-            &held,
-            slots,
-            time.filter(|slot| !is_stamped(slot)),
-            &self.plan.settings.zone,
-        )?;
+        let (rows, _, calc) = self.calc(relation, slots, time)?;
         Ok(calc.apply(&rows, &format!("in {owner}"), shape))
+    }
+
+    fn select_rows(
+        &mut self,
+        relation: &Relation,
+        slots: &[usize],
+        time: Option<usize>,
+        owner: &str,
+    ) -> Result<Stream<Row>> {
+        let (rows, width, calc) = self.calc(relation, slots, time)?;
+        Ok(calc.apply_to_rows(&rows, &format!("in {owner}"), width))
     }
 
     fn node(&mut self, node: &Rc<Node>) -> Result<Made> {
@@ -82,16 +114,19 @@ impl Builder<'_> {
             Node::Single(_) => all(connectors::single_row(self.topology, &own), 0),
             Node::Table(table) => self.table(table, &own, self.nodes.wanted(table))?,
             Node::Union(union) => {
-                let mut parts = union.inputs.iter().map(|it| {
-                    self.select(it, &it.output, None, &union.identity.owner, |row| row.collect())
-                });
+                let mut parts = union
+                    .inputs
+                    .iter()
+                    .map(|it| self.select_rows(it, &it.output, None, &union.identity.owner));
                 let first = parts.next().expect("a union has parts")?;
                 all(
                     parts.try_fold(first, |all, part| part.map(|part| all.merge(&part)))?,
                     union.inputs[0].output.len(),
                 )
             }
-            Node::Groups(groups) => all(self.groups(groups, &own)?, groups.width),
+            Node::Groups(groups) => {
+                all(self.groups(groups, &own, self.needs_before(&own))?, groups.width)
+            }
             Node::Join(join) => all(
                 self.join(join, &own)?,
                 join.sides.iter().map(|side| side.input.output.len()).sum(),
@@ -118,8 +153,7 @@ impl Builder<'_> {
             Some(timeout) => Watermarks::delayed_by(*delay).idle_after(timeout),
         };
         let (at, tick_ms) = (held.len(), time::tick_ns(&time.slots[time.output[0]].ty) / 1_000_000);
-        let rows: Stream<Row> =
-            calc.apply(&rows, &format!("in {}", table.schema.name), |row| row.collect());
+        let rows = calc.apply_to_rows(&rows, &format!("in {}", table.schema.name), held.len());
         held.push(table.schema.columns.len());
         let timed = rows.event_time(watermarks, move |row| {
             Value::as_int(&row[at]).unwrap_or(0).saturating_mul(tick_ms)

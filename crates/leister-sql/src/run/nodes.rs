@@ -12,11 +12,13 @@ pub(crate) struct Nodes<'a> {
     pub all: Vec<&'a Node>,
     /// Every relation that is run, with the slots that are read of it.
     uses: Vec<(&'a Relation, Vec<usize>)>,
+    has_ttl: bool,
 }
 
 impl<'a> Nodes<'a> {
     pub fn of(plan: &'a Plan) -> Self {
-        let mut this = Self { all: Vec::new(), uses: Vec::new() };
+        let mut this =
+            Self { all: Vec::new(), uses: Vec::new(), has_ttl: !plan.settings.state_ttl.is_zero() };
         for output in &plan.outputs {
             this.add(
                 &output.relation,
@@ -43,6 +45,10 @@ impl<'a> Nodes<'a> {
             Node::Table(table) => return Some(plain_name(&table.schema.name)),
             _ => node.identity()?,
         };
+        // A time to live moves the values of a DISTINCT into their group's row.
+        let is_moved =
+            self.has_ttl && matches!(node, Node::Groups(groups) if groups.counts_distinct());
+        let form = if is_moved { " with a time to live" } else { "" };
         let mut others = self.all.iter().filter_map(|node| node.identity());
         let has_twin = others.any(|it| {
             (&it.owner, &it.meaning) == (&own.owner, &own.meaning) && it.detail != own.detail
@@ -51,7 +57,7 @@ impl<'a> Nodes<'a> {
             "{}-{}-{}",
             plain_name(&own.owner),
             own.kind,
-            digest(if has_twin { &own.detail } else { &own.meaning })
+            digest(&format!("{}{form}", if has_twin { &own.detail } else { &own.meaning }))
         ))
     }
 

@@ -1,11 +1,12 @@
 //! Connecting queries to sinks, exports and views.
 
 use super::Builder;
+use super::shape::{Each, Picked};
 use crate::connectors::print::Printer;
 use crate::connectors::{Connector, Writer};
 use crate::data::types::{self, Type};
 use crate::data::{Row, Value, json};
-use crate::plan::describe::{digest, plain_name};
+use crate::plan::describe::{digest, list, plain_name};
 use crate::plan::relation::{Change, Relation};
 use crate::plan::table::Table;
 use crate::plan::{Output, Target};
@@ -53,28 +54,26 @@ fn keep<R: Data>(upserts: &Upserts<R>, name: &str, meaning: &str) -> StateTable<
 }
 
 impl Builder<'_> {
-    pub(super) fn outputs(&mut self, is_live: bool) -> Result<LastWords> {
+    pub(super) fn outputs(&mut self) -> Result<LastWords> {
         let (mut last_words, mut written, zone) =
             (LastWords::default(), Vec::new(), &self.plan.settings.zone);
         for output in &self.plan.outputs {
             match &output.target {
                 Target::Table(table) if written.contains(&&table.schema.name) => {}
                 Target::Table(table) => {
-                    let is_own = |it: &&Output| matches!(&it.target, Target::Table(own) if own.schema.name == table.schema.name);
-                    self.table_output(
-                        table,
-                        &Vec::from_iter(self.plan.outputs.iter().filter(is_own)),
-                    )?;
+                    let inserts =
+                        self.plan.outputs.iter().filter(|it| it.target.is(&output.target));
+                    self.table_output(table, &Vec::from_iter(inserts))?;
                     written.push(&table.schema.name);
                 }
                 Target::View(name) => self.view(output, name)?,
                 Target::Screen => {
                     let printer = Printer::results(fields(&output.relation), zone);
-                    if output.key.is_none() || is_live {
+                    if output.key.is_none() || self.is_live {
                         self.rows(output, SCREEN)?.sink(SCREEN, printer);
                         continue;
                     }
-                    let name = self.rows_name(SCREEN, output);
+                    let name = self.rows_name(SCREEN, &[output]);
                     keep(&self.upserts(output, SCREEN)?, &name, "");
                     last_words.0 = Some((name, printer));
                 }
@@ -83,28 +82,44 @@ impl Builder<'_> {
         Ok(last_words)
     }
 
+    /// Whether any output needs the rows that the updates of a state take back.
+    pub(super) fn needs_before(&self, state: &str) -> bool {
+        let mut fed = self.plan.outputs.iter().filter(|output| self.feeder(output) == state);
+        fed.any(|it| !it.only_replaces() || (self.is_live && matches!(it.target, Target::Screen)))
+    }
+
     /// Each row, followed by its change if it has one.
     fn rows(&mut self, Output { relation, .. }: &Output, owner: &str) -> Result<Stream<Row>> {
-        self.select(
+        self.select_rows(
             relation,
             &Vec::from_iter(relation.output.iter().copied().chain(relation.change)),
             None,
             owner,
-            |row| row.collect(),
         )
     }
 
     fn upserts(&mut self, output: &Output, owner: &str) -> Result<Upserts> {
-        let (relation, key) = (output.upserts(), output.key.as_deref().unwrap_or_default());
+        let (relation, key) = (
+            output.upserts(
+                self.plan.outputs.iter().filter(|it| it.target.is(&output.target)).count() == 1,
+            ),
+            output.key.as_deref().unwrap_or_default(),
+        );
         let (slots, keys, updates) = (
             [relation.change.as_slice(), key, &relation.output].concat(),
             key.len(),
             relation.change.is_some(),
         );
-        self.select(&relation, &slots, None, owner, move |row| {
-            let is_deleted = updates && row.next() == Some(Change::Before.into());
-            (row.key(keys), Some(Row::from_iter(row)).filter(|_| !is_deleted))
-        })
+        self.select(
+            &relation,
+            &slots,
+            None,
+            owner,
+            Each(move |row: &mut Picked| {
+                let is_deleted = updates && row.next() == Some(Change::Before.into());
+                (row.key(keys), Some(row.row()).filter(|_| !is_deleted))
+            }),
+        )
     }
 
     /// The state that an updating result comes from. Rows that another one gave would never be
@@ -113,16 +128,13 @@ impl Builder<'_> {
         relation.change.and_then(|_| self.nodes.name(&relation.node)).unwrap_or_default()
     }
 
-    fn rows_name(&self, owner: &str, output: &Output) -> String {
-        let types = |slots: &[usize]| {
-            Vec::from_iter(slots.iter().map(|&slot| types::name(&output.relation.slots[slot].ty)))
-                .join(", ")
-        };
-        let key =
-            if let Target::Table(table) = &output.target { &table.schema.key[..] } else { &[] };
-        let meaning =
-            format!("{} by {key:?} from {}", types(&output.relation.output), self.feeder(output));
-        format!("{owner}-rows-{}", digest(&meaning))
+    fn rows_name(&self, owner: &str, outputs: &[&Output]) -> String {
+        let Output { relation, target, .. } = outputs[0];
+        let types = list(relation.output.iter().map(|&slot| types::name(&relation.slots[slot].ty)));
+        let key = if let Target::Table(table) = target { &table.schema.key[..] } else { &[] };
+        let feeders =
+            list(std::collections::BTreeSet::from_iter(outputs.iter().map(|it| self.feeder(it))));
+        format!("{owner}-rows-{}", digest(&format!("{types} by {key:?} from {feeders}")))
     }
 
     fn view(&mut self, output: &Output, name: &str) -> Result<()> {
@@ -168,7 +180,7 @@ impl Builder<'_> {
         {
             let rows = keep(
                 &merged(inserts.iter().map(|it| self.upserts(it, owner)))?,
-                &self.rows_name(&name, inserts[0]),
+                &self.rows_name(&name, inserts),
                 "",
             );
             rows.export(&name, internal::output(folder, Writer::new(schema, format)));

@@ -8,15 +8,17 @@ use crate::codec::{Data, Key, Record};
 use crate::operators::chunks::{MapChunks, Mapped};
 use std::sync::Arc;
 
-/// Gives `function` the records a chunk at a time. Errors call the step `name`.
+/// Gives `function` the records a chunk at a time. It may change them only if it `takes` them.
+/// Errors call the step `name`.
 pub fn map_chunks<T: Record, U: Record>(
     stream: &Stream<T>,
     name: &str,
-    function: impl Fn(&[T], &mut Mapped<U>) + Send + Sync + 'static,
+    takes: bool,
+    function: impl Fn(&mut Vec<T>, &mut Mapped<U>) + Send + Sync + 'static,
 ) -> Stream<U> {
     let function = Arc::new(function);
     stream.step(name, move |_| {
-        Ok(MapChunks::<T, U> { function: function.clone(), spare: Default::default() })
+        Ok(MapChunks::<T, U> { function: function.clone(), takes, spare: Default::default() })
     })
 }
 

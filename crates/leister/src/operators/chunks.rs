@@ -24,10 +24,27 @@ pub struct Mapped<U> {
     pub bad: Vec<(usize, Error)>,
 }
 
-pub(crate) type ChunkFunction<T, U> = dyn Fn(&[T], &mut Mapped<U>) + Send + Sync;
+impl<U> Mapped<U> {
+    /// An empty one for the same chunk.
+    pub fn beside<V>(&self) -> Mapped<V> {
+        let (records, origins, times, bad) = Default::default();
+        Mapped {
+            batch: self.batch,
+            keeps_letters: self.keeps_letters,
+            records,
+            origins,
+            times,
+            bad,
+        }
+    }
+}
+
+pub(crate) type ChunkFunction<T, U> = dyn Fn(&mut Vec<T>, &mut Mapped<U>) + Send + Sync;
 
 pub(crate) struct MapChunks<T, U> {
     pub function: Arc<ChunkFunction<T, U>>,
+    /// Whether the function may take the records.
+    pub takes: bool,
     pub spare: (Vec<U>, Vec<u32>),
 }
 
@@ -64,6 +81,6 @@ impl<T: Record, U: Record> Operator for MapChunks<T, U> {
     }
 
     fn reads(&self) -> bool {
-        true
+        !self.takes
     }
 }

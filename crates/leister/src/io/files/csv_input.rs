@@ -96,7 +96,7 @@ impl<T: DeserializeOwned> CsvRecords<T> {
                 }
                 (_, Ok(text)) => match spelling::plain_number(text, comma) {
                     Err(NotANumber::Ambiguous) => {
-                        let advice = "the comma may be a decimal one or group thousands; give the \
+                        let advice = "the mark may be a decimal one or group thousands; give the \
                                       job .decimal_comma(true) or .decimal_comma(false)";
                         return Err(Error::input(format!("{}: {advice}", quote(cell))).firm());
                     }
@@ -163,7 +163,7 @@ impl<T: Record + DeserializeOwned> Decoder for CsvRecords<T> {
         let (header, comma) =
             (header.as_ref(), self.decimal_comma.or(piece.layout.habits.decimal_comma));
         piece.each_row(columns.kinds.len(), out, |row| {
-            if comma != Some(true)
+            if (comma == Some(false) || !row.as_slice().contains(&b'.'))
                 && let Ok(record) = row.deserialize(header)
             {
                 return Ok(record);

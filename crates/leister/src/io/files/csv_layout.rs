@@ -32,7 +32,7 @@ type Row = (Vec<String>, usize);
 
 /// What is compared of a column's name: `User ID` is `user_id`.
 fn letters(name: &str) -> impl Iterator<Item = char> {
-    name.chars().filter(|c| !c.is_whitespace() && !"_-".contains(*c)).flat_map(char::to_lowercase)
+    name.chars().filter(|c| !c.is_whitespace() && !"_-\"".contains(*c)).flat_map(char::to_lowercase)
 }
 
 fn filled(cells: &[String]) -> usize {
@@ -65,15 +65,30 @@ impl CsvColumns {
         self.names.iter().map(place).collect()
     }
 
-    /// The row that names at least half of the columns, if only titles are above it: how many it
-    /// names, and its index.
+    /// The row that names most of the columns, if only titles are above it: how many it names, and
+    /// its index. Half will do for a first row that has them in their places, and no number.
     fn find_header(&self, rows: &[Row]) -> Option<(usize, usize)> {
-        let named = |(cells, _): &Row| self.places(cells).iter().flatten().count();
-        let at =
-            rows.iter().position(|row| named(row) > 0 && 2 * named(row) >= self.names.len())?;
-        let is_title = |(cells, _): &Row| filled(cells) < filled(&rows[at].0);
-        (self.header != Some(false) && rows[..at].iter().all(is_title))
-            .then(|| (named(&rows[at]), at))
+        let (all, named) =
+            (self.names.len(), |cells: &[String]| self.places(cells).iter().flatten().count());
+        let is_header = |at: usize, cells: &[String]| {
+            let in_place = self
+                .places(cells)
+                .iter()
+                .enumerate()
+                .filter(|(own, place)| **place == Some(*own))
+                .count();
+            let has_number = cells.iter().any(|cell| {
+                cell.trim_start().starts_with(|c: char| c.is_ascii_digit() || c == '-')
+            });
+            2 * named(cells) > all || (at == 0 && all > 0 && 2 * in_place == all && !has_number)
+        };
+        let at = (0..rows.len()).find(|&at| is_header(at, &rows[at].0))?;
+        let header = &rows[at].0;
+        // A title can have as many commas as a short header.
+        let is_title = |(cells, _): &Row| {
+            filled(cells) < filled(header) || (at == 1 && all > 1 && named(header) == all)
+        };
+        (self.header != Some(false) && rows[..at].iter().all(is_title)).then(|| (named(header), at))
     }
 
     /// How many rows have as many cells as the job has columns.
@@ -126,7 +141,10 @@ impl CsvColumns {
         let at = header.map(|(_, at)| at).or((self.header == Some(true)).then_some(0));
         if let Some((cells, end)) = at.and_then(|at| first_rows.get(at)) {
             layout.spaced = cells.len() > 1 && cells[1..].iter().all(|it| it.starts_with(' '));
-            layout.header = cells.iter().map(|cell| cell.trim().to_owned()).collect();
+            let name = |cell: &String| {
+                if layout.spaced { cell.trim().trim_matches('"') } else { cell.trim() }.to_owned()
+            };
+            layout.header = cells.iter().map(name).collect();
             start = *end;
             self.refuse_twins(&layout.header)?;
         }
@@ -138,11 +156,9 @@ impl CsvColumns {
                 place.and_then(|at| cells.get(at)).inspect(|cell| evidence.note(cell, kind));
             }
         }
-        (layout.start, layout.habits) = (start as u64, evidence.habits());
-        if *delimiter == b',' {
-            layout.habits.decimal_comma.get_or_insert(false);
-        }
-        Ok(Some(layout).filter(|_| !(evidence.is_in_doubt() && sample.has_more)))
+        let (habits, wants_more) = evidence.habits(*delimiter);
+        (layout.start, layout.habits) = (start as u64, habits);
+        Ok(Some(layout).filter(|_| !(wants_more && sample.has_more)))
     }
 
     fn refuse_twins(&self, header: &[String]) -> Result<()> {
@@ -159,6 +175,18 @@ impl CsvColumns {
 
 fn has_only_decimal_commas(cell: &str) -> bool {
     !cell.contains(',') || super::spelling::plain_number(cell, Some(true)).is_ok()
+}
+
+/// A row without the spaces between its delimiters and its opening quotes, which hide those.
+fn unspaced(row: &[u8], delimiter: u8) -> Vec<u8> {
+    let (mut plain, mut is_quoted) = (Vec::new(), false);
+    for &byte in row {
+        is_quoted ^= byte == b'"';
+        if byte != b' ' || is_quoted || plain.last() != Some(&delimiter) {
+            plain.push(byte);
+        }
+    }
+    plain
 }
 
 impl Piece<'_> {
@@ -185,6 +213,11 @@ impl Piece<'_> {
                 row = row.iter().map(text).collect::<Result<_>>().unwrap_or(row);
             }
             if self.layout.spaced {
+                if raw.contains(&b'"') && str::from_utf8(raw).is_ok() {
+                    csv_reader(&unspaced(raw, delimiter), delimiter)
+                        .read_byte_record(&mut row)
+                        .map_err(Error::failed)?;
+                }
                 row.trim();
             }
             if count > 0 && row.iter().skip(count).all(|cell| cell.trim_ascii().is_empty()) {

@@ -274,7 +274,14 @@ impl<F: Decoder> Input<F> {
             ));
             position.open_line = false;
         }
-        cut(position, file, limits, &mut |split| plan.add(name, split))
+        let has_more = cut(position, file, limits, &mut |split| plan.add(name, split))?;
+        if limits.take_open_line && position.offset == file.len && position.leaves_array_open()? {
+            let path = show(&file.path);
+            plan.report_gap(format!(
+                "{path}: the array is never closed, so the file may be cut short"
+            ));
+        }
+        Ok(has_more)
     }
 
     /// A split's bytes and the file they were in, which may have been rotated since the plan.

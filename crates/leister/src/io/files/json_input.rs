@@ -19,8 +19,8 @@ const MAX_RESPELT: usize = 256;
 pub struct JsonRecords<T>(pub(super) PhantomData<fn() -> T>);
 
 /// The layout of a file of JSON. Unless the job `wants_objects`, an array that fits on a line is
-/// one record.
-pub fn detect_json(sample: &Sample, wants_objects: bool) -> Option<Layout> {
+/// one record. The members that are `dated` show the order of day and month.
+pub fn detect_json(sample: &Sample, wants_objects: bool, dated: &[String]) -> Option<Layout> {
     let bytes = sample.bytes.trim_ascii_start();
     let first_line = bytes.split(|&byte| byte == b'\n').next().unwrap_or_default().trim_ascii();
     let is_line_whole = first_line.len() < bytes.trim_ascii_end().len() || sample.is_final;
@@ -33,19 +33,29 @@ pub fn detect_json(sample: &Sample, wants_objects: bool) -> Option<Layout> {
         _ => false,
     };
     let mut evidence = Evidence::default();
-    let strings = sample.bytes.split(|&byte| byte == b'"');
-    let strings = strings.filter(|text| text.first().is_some_and(u8::is_ascii_digit));
-    strings.flat_map(str::from_utf8).for_each(|text| evidence.note(text, CellKind::Date));
+    let parts =
+        Vec::from_iter(sample.bytes.split(|&byte| byte == b'"').filter(|_| !dated.is_empty()));
+    for member in parts
+        .windows(3)
+        .filter(|it| it[1].trim_ascii_start().starts_with(b":") && !it[1].contains(&b','))
+    {
+        if let (true, Ok(text)) =
+            (dated.iter().any(|it| it.as_bytes() == member[0]), str::from_utf8(member[2]))
+        {
+            evidence.note(text, CellKind::Date);
+        }
+    }
+    let (habits, wants_more) = evidence.habits(b';');
     let framing = if is_multiline { Framing::Json } else { Framing::Lines };
-    let layout = Layout { framing, western: true, habits: evidence.habits(), ..Layout::default() };
-    Some(layout).filter(|_| !(evidence.is_in_doubt() && sample.has_more))
+    let layout = Layout { framing, western: true, habits, ..Layout::default() };
+    Some(layout).filter(|_| !(wants_more && sample.has_more))
 }
 
 impl<T: Record + DeserializeOwned> Decoder for JsonRecords<T> {
     type Record = T;
 
     fn detect(&self, sample: &Sample) -> Result<Option<Layout>> {
-        Ok(detect_json(sample, !Columns::of::<T>().names.is_empty()))
+        Ok(detect_json(sample, !Columns::of::<T>().names.is_empty(), &[]))
     }
 
     fn decode(&self, piece: &Piece, out: &mut Emitter<T>) -> Result<()> {
@@ -76,7 +86,10 @@ fn respell<T: DeserializeOwned>(record: &str, mut error: serde_json::Error) -> R
                 _ if message.contains("expected a boolean") => {
                     Some((before.len(), spelling::boolean(cell)?.to_string()))
                 }
-                _ => Some((before.len(), spelling::plain_number(cell, None).ok()?)),
+                _ => Some((
+                    before.len(),
+                    spelling::plain_number(cell, (!cell.contains(',')).then_some(false)).ok()?,
+                )),
             },
         );
         let Some((start, plain)) = plain else { break };

@@ -69,7 +69,7 @@ pub fn read_json_lines<T: Record + DeserializeOwned>(
 
 /// Reads CSV into structs or tuples, from files found as by [`lines`].
 ///
-/// The delimiter is detected. A row is a header if it names at least half of a struct's fields, in
+/// The delimiter is detected. A row is a header if it names most of a struct's fields, in
 /// any case, and then decides the order of the columns. An empty field is `None`, as is `NA` for a
 /// number. Blank rows are passed over.
 pub fn read_csv<T: Record + DeserializeOwned>(path: impl AsRef<Path>) -> Input<CsvRecords<T>> {

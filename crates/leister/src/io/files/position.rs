@@ -92,6 +92,17 @@ impl FilePosition {
         }
     }
 
+    /// Whether what has been read is a JSON array without its end.
+    pub(super) fn leaves_array_open(&self) -> Result<bool> {
+        let first =
+            self.head.get(self.layout.start as usize..).and_then(|it| it.trim_ascii().first());
+        let tail =
+            || Bytes::open(&self.path)?.read(self.offset.saturating_sub(SAMPLE_BYTES), self.offset);
+        Ok(self.layout.framing == Framing::Json
+            && first == Some(&b'[')
+            && !tail()?.trim_ascii().ends_with(b"]"))
+    }
+
     /// Whether a file of `len` bytes has input left.
     pub(super) fn is_short_of(&self, len: u64) -> bool {
         len > self.offset || self.unpacked.is_some_and(|it| !it.is_done)

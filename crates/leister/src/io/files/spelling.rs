@@ -40,6 +40,8 @@ impl Votes {
 #[derive(Default)]
 pub(super) struct Evidence {
     comma: Votes,
+    /// Whether a number is like `1.234`.
+    has_doubtful_point: bool,
     day_first: Votes,
 }
 
@@ -50,6 +52,7 @@ impl Evidence {
                 let read = |comma| read_number(cell.trim(), comma).is_some();
                 match (read(false), read(true)) {
                     (true, true) if cell.contains(',') => self.comma.note(None),
+                    (true, true) => self.has_doubtful_point = true,
                     (point, comma) if point != comma => self.comma.note(Some(comma)),
                     _ => {}
                 }
@@ -69,13 +72,22 @@ impl Evidence {
         }
     }
 
-    /// Whether there are cells that only more of the file could explain.
-    pub fn is_in_doubt(&self) -> bool {
-        [&self.comma, &self.day_first].iter().any(|votes| votes.0 == [false, false, true])
-    }
-
-    pub fn habits(&self) -> Habits {
-        Habits { decimal_comma: self.comma.outcome(), day_first: self.day_first.outcome() }
+    /// What the cells show or, failing that, the delimiter suggests, and whether there are cells
+    /// that only more of the file could explain.
+    pub fn habits(&self, delimiter: u8) -> (Habits, bool) {
+        let [has_point, has_comma, has_doubtful_comma] = self.comma.0;
+        let decimal_comma = match (has_point, has_comma) {
+            (true, true) => None,
+            (true, false) => Some(false),
+            (false, true) => (delimiter != b',' || !self.has_doubtful_point).then_some(true),
+            (false, false) => {
+                (delimiter == b',' || (delimiter != b';' && !has_doubtful_comma)).then_some(false)
+            }
+        };
+        let has_doubt = has_doubtful_comma || (self.has_doubtful_point && delimiter == b';');
+        let wants_more =
+            (has_doubt && !has_point && !has_comma) || self.day_first.0 == [false, false, true];
+        (Habits { decimal_comma, day_first: self.day_first.outcome() }, wants_more)
     }
 }
 
@@ -105,9 +117,7 @@ pub enum NotANumber {
 pub fn plain_number(cell: &str, decimal_comma: Option<bool>) -> Result<String, NotANumber> {
     let cell = cell.trim();
     match (read_number(cell, false), read_number(cell, true), decimal_comma) {
-        (Some(point), Some(comma), None) if point != comma && cell.contains(',') => {
-            Err(NotANumber::Ambiguous)
-        }
+        (Some(point), Some(comma), None) if point != comma => Err(NotANumber::Ambiguous),
         (_, Some(number), Some(true)) | (Some(number), _, _) | (None, Some(number), _) => {
             Ok(number)
         }
@@ -151,7 +161,8 @@ mod tests {
             ("1,234,567", None, Ok("1234567")),
             ("1\u{a0}234,5", None, Ok("1234.5")),
             ("+1,5E3", None, Ok("1.5E3")),
-            ("1.234", None, Ok("1.234")),
+            ("1.234", None, Err(NotANumber::Ambiguous)),
+            ("1.2345", None, Ok("1.2345")),
             ("1.234", Some(true), Ok("1234")),
             ("1,234", Some(true), Ok("1.234")),
             ("1,234", Some(false), Ok("1234")),

@@ -1,0 +1,85 @@
+//! What keeps a value in two machine words: short strings in place, and all else behind one pointer.
+
+use smallvec::SmallVec;
+use std::sync::Arc;
+
+pub(crate) const SHORT_BYTES: usize = 15;
+
+/// A byte with few values, so that an enum around it can keep its tag in the others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+#[rustfmt::skip]
+enum Length { L0, L1, L2, L3, L4, L5, L6, L7, L8, L9, L10, L11, L12, L13, L14, L15 }
+
+/// A string of up to 15 bytes, padded with zeros.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C, align(8))]
+pub(crate) struct Short {
+    bytes: [u8; SHORT_BYTES],
+    length: Length,
+}
+
+impl Short {
+    /// The first `length` bytes of `block`, which must be whole characters.
+    #[inline]
+    pub fn new(block: [u8; 16], length: usize) -> Self {
+        use Length::*;
+        const LENGTHS: [Length; 16] =
+            [L0, L1, L2, L3, L4, L5, L6, L7, L8, L9, L10, L11, L12, L13, L14, L15];
+        const MASKS: [[u8; 16]; 16] = {
+            let (mut masks, mut length) = ([[0; 16]; 16], 0);
+            while length < 16 {
+                masks[length] = ((1u128 << (8 * length)) - 1).to_le_bytes();
+                length += 1;
+            }
+            masks
+        };
+        let length = length & SHORT_BYTES;
+        let [bytes @ .., _] =
+            (u128::from_le_bytes(block) & u128::from_le_bytes(MASKS[length])).to_le_bytes();
+        Self { bytes, length: LENGTHS[length] }
+    }
+
+    #[inline]
+    pub fn as_str(&self) -> &str {
+        str::from_utf8(&self.bytes[..self.length as usize])
+            .expect("it was made of whole characters")
+    }
+
+    #[inline]
+    pub fn bits(&self) -> u128 {
+        let mut block = [self.length as u8; 16];
+        block[..SHORT_BYTES].copy_from_slice(&self.bytes);
+        u128::from_le_bytes(block)
+    }
+}
+
+/// An immutable list.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Shared<T>(Arc<SmallVec<[T; 3]>>);
+
+impl<T> FromIterator<T> for Shared<T> {
+    fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
+        Self(Arc::new(items.into_iter().collect()))
+    }
+}
+
+impl<T> From<Vec<T>> for Shared<T> {
+    fn from(items: Vec<T>) -> Self {
+        Self(Arc::new(items.into()))
+    }
+}
+
+impl From<&[u8]> for Shared<u8> {
+    fn from(bytes: &[u8]) -> Self {
+        bytes.to_vec().into()
+    }
+}
+
+impl<T> std::ops::Deref for Shared<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        &self.0
+    }
+}
