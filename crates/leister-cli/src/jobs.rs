@@ -40,9 +40,14 @@ pub fn commands() -> [Command; 3] {
         internal::with_run_options(run.args(&job)).after_help(RUN_EXAMPLES),
         check
             .args(&job)
-            .arg(state.help("Also say what the job would keep or drop of this state [default: .leister/<job name>]"))
+            .arg(state.help(
+                "Also say what the job would keep or drop of this state [default: .leister/<job \
+                 name>]",
+            ))
             .after_help("Example:\n  leister check job.sql --var input=views.csv --var output=out"),
-        internal::with_run_options(Command::new("demo").about("Runs a small job on generated orders")),
+        internal::with_run_options(
+            Command::new("demo").about("Runs a small job on generated orders"),
+        ),
     ]
 }
 

@@ -8,10 +8,6 @@ use clap_complete::Shell;
 use leister::{ErrorKind, Result};
 use std::process::ExitCode;
 
-/// SQL's rows are allocated more often than a Rust job's records.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 const EXAMPLES: &str = "Examples:
   leister demo
   leister run job.sql --var input=views.csv --var output=out

@@ -75,7 +75,8 @@ impl Report<'_> {
                     right.input.texts(&right.keys)
                 );
                 format!(
-                    "{kind} join on {keys}, the second {lower} to {upper} ms after the first [{name}]"
+                    "{kind} join on {keys}, the second {lower} to {upper} ms after the first \
+                     [{name}]"
                 )
             }
         };

@@ -95,10 +95,13 @@ fn generated_rows_follow_their_options_and_go_on_after_a_restart() {
     let sandbox = Sandbox::default();
     let sql = |end: u32| {
         format!(
-        "CREATE TABLE g (id BIGINT, n INT, s STRING, r ROW<a ARRAY<DATE>>) WITH ('connector' = 'datagen', 'fields.id.kind' = 'sequence',
-           'fields.id.start' = '5', 'fields.id.end' = '{end}', 'fields.n.min' = '-1', 'fields.n.max' = '1', 'fields.s.length' = '4');
-         SELECT COUNT(DISTINCT id) AS ids, SUM(id) AS total, MIN(n) AS low, MAX(n) AS high, MAX(CHAR_LENGTH(s) + CARDINALITY(r.a)) AS size FROM g"
-    )
+            "CREATE TABLE g (id BIGINT, n INT, s STRING, r ROW<a ARRAY<DATE>>) WITH ('connector' \
+             = 'datagen', 'fields.id.kind' = 'sequence',
+           'fields.id.start' = '5', 'fields.id.end' = '{end}', 'fields.n.min' = '-1', \
+             'fields.n.max' = '1', 'fields.s.length' = '4');
+         SELECT COUNT(DISTINCT id) AS ids, SUM(id) AS total, MIN(n) AS low, MAX(n) AS high, \
+             MAX(CHAR_LENGTH(s) + CARDINALITY(r.a)) AS size FROM g"
+        )
     };
     run(&sandbox, &sql(104), "")
         .expect(0, &[r#"{"ids":100,"total":5450,"low":-1,"high":1,"size":7}"#]);
@@ -109,8 +112,8 @@ fn generated_rows_follow_their_options_and_go_on_after_a_restart() {
 fn a_materialized_view_is_read_by_key_with_names_and_plain_values() {
     let sandbox = Sandbox::default();
     sandbox.write("t", "ann,2026-01-02,1.5\nann,2026-01-02,2\nbob,2026-01-03,\n");
-    let views =
-        "CREATE MATERIALIZED VIEW daily AS SELECT name, d, SUM(x) AS total FROM t GROUP BY name, d;
+    let views = "CREATE MATERIALIZED VIEW daily AS SELECT name, d, SUM(x) AS total FROM t GROUP \
+                 BY name, d;
                  CREATE MATERIALIZED VIEW everything (n) AS SELECT COUNT(*) FROM t;";
     run(&sandbox, &(table("t", "name STRING, d DATE, x DECIMAL(4, 2)", "csv", "") + views), "")
         .expect(0, &[]);
@@ -180,7 +183,8 @@ fn a_distinct_value_is_remembered_for_as_long_as_its_group() {
 
 #[test]
 fn windows_close_by_the_idle_timeout_and_by_the_clock() {
-    let by_hour = "SELECT name, COUNT(*) FROM TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '1' HOUR) GROUP BY window_start, window_end, name";
+    let by_hour = "SELECT name, COUNT(*) FROM TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '1' HOUR) \
+                   GROUP BY window_start, window_end, name";
     for (columns, files) in [
         (
             "name STRING, ts TIMESTAMP(3), WATERMARK FOR ts AS ts",

@@ -30,7 +30,8 @@ fn tables(server: &Server, kind: Kind, name: &str) -> String {
     };
     table("t", "name STRING, n INT", "csv", "").replace("'t'", "'${input}'")
         + &format!(
-            "CREATE TABLE sums (name STRING, Total INT, PRIMARY KEY (name) NOT ENFORCED) WITH ({options});"
+            "CREATE TABLE sums (name STRING, Total INT, PRIMARY KEY (name) NOT ENFORCED) WITH \
+             ({options});"
         )
 }
 
@@ -118,7 +119,8 @@ fn a_null_group_that_is_left_out_does_not_touch_the_empty_key() {
     sandbox.write("in", ",1\nNULL,1\nNULL,1\n");
     let tables =
         tables(&server, Kind::Redis, "sums").replace("'csv'", "'csv', 'csv.null-literal' = 'NULL'");
-    let query = "INSERT INTO sums SELECT name, SUM(n) FROM t GROUP BY name HAVING name IS NOT NULL OR SUM(n) < 0";
+    let query = "INSERT INTO sums SELECT name, SUM(n) FROM t GROUP BY name HAVING name IS NOT \
+                 NULL OR SUM(n) < 0";
     topology(&sandbox, &(tables + query)).unwrap().run(sandbox.options().batch_size(1)).unwrap();
     assert_eq!(stored(&server, Kind::Redis, "sums"), BTreeMap::from([(String::new(), 1)]));
 }
@@ -126,10 +128,14 @@ fn a_null_group_that_is_left_out_does_not_touch_the_empty_key() {
 #[test]
 fn a_table_with_no_key_gets_each_row_once_in_its_own_types() {
     let server = Server::start(Kind::Postgres);
-    let columns = "n INT, price DECIMAL(5, 2), seen TIMESTAMP_LTZ(3), d DATE, ok BOOLEAN, b BYTES, x DOUBLE, j STRING";
+    let columns = "n INT, price DECIMAL(5, 2), seen TIMESTAMP_LTZ(3), d DATE, ok BOOLEAN, b \
+                   BYTES, x DOUBLE, j STRING";
     for seed in 0..4 {
         let sandbox = Sandbox::default();
-        server.ask("DROP TABLE IF EXISTS log; CREATE TABLE log (n int, price numeric, seen timestamptz, d date, ok bool, b bytea, x float8, j jsonb, id serial)");
+        server.ask(
+            "DROP TABLE IF EXISTS log; CREATE TABLE log (n int, price numeric, seen timestamptz, \
+             d date, ok bool, b bytea, x float8, j jsonb, id serial)",
+        );
         sandbox.write(
             "in",
             String::from_iter(
@@ -138,7 +144,8 @@ fn a_table_with_no_key_gets_each_row_once_in_its_own_types() {
         );
         let sql = table("t", columns, "csv", "").replace("'t'", "'${input}'")
             + &format!(
-                "CREATE TABLE o ({columns}) WITH ('connector' = 'jdbc', 'url' = '{}', 'table-name' = 'log');",
+                "CREATE TABLE o ({columns}) WITH ('connector' = 'jdbc', 'url' = '{}', \
+                 'table-name' = 'log');",
                 server.url()
             )
             + "INSERT INTO o SELECT * FROM t;";
@@ -148,7 +155,10 @@ fn a_table_with_no_key_gets_each_row_once_in_its_own_types() {
             &mut Rng::with_seed(seed),
             4,
         );
-        let found = server.ask("SELECT COUNT(*), SUM(n), price, seen AT TIME ZONE 'UTC', d, ok, b, x, j->0 FROM log GROUP BY 3, 4, 5, 6, 7, 8, 9");
+        let found = server.ask(
+            "SELECT COUNT(*), SUM(n), price, seen AT TIME ZONE 'UTC', d, ok, b, x, j->0 FROM log \
+             GROUP BY 3, 4, 5, 6, 7, 8, 9",
+        );
         assert_eq!(found, "40|780|1.50|2026-01-01 00:00:00||t|\\x00ff|10000000000|7\n");
     }
 }

@@ -6,8 +6,9 @@ use leister_acceptance::sandbox::Sandbox;
 
 const TOTALS: &str =
     "INSERT INTO totals SELECT name, SUM(n) FROM hits WHERE n > 0 GROUP BY name;\n";
-const HOURLY: &str = "INSERT INTO hourly SELECT name, COUNT(*) FROM TUMBLE(TABLE hits, DESCRIPTOR(ts), INTERVAL '1' HOUR) \
-                      WHERE n > 0 GROUP BY window_start, window_end, name;\n";
+const HOURLY: &str = "INSERT INTO hourly SELECT name, COUNT(*) FROM TUMBLE(TABLE hits, \
+                      DESCRIPTOR(ts), INTERVAL '1' HOUR) WHERE n > 0 GROUP BY window_start, \
+                      window_end, name;\n";
 
 fn tables() -> String {
     table("hits", "name STRING, n INT, ts TIMESTAMP(3), WATERMARK FOR ts AS ts", "csv", "")
@@ -45,8 +46,9 @@ fn begun() -> Sandbox {
 /// The names of states must be the same in every release, whatever its DataFusion.
 #[test]
 fn check_prints_the_plan_the_guarantee_and_what_grows() {
-    let joined = "CREATE MATERIALIZED VIEW pairs AS SELECT UPPER(a.name) AS who, COUNT(DISTINCT b.n) FILTER (WHERE b.n IN (1, 2)) \
-                  FROM hits a LEFT JOIN hits b ON a.n + 1 = b.n AND b.ts BETWEEN a.ts AND a.ts + INTERVAL '1' DAY GROUP BY UPPER(a.name);";
+    let joined = "CREATE MATERIALIZED VIEW pairs AS SELECT UPPER(a.name) AS who, COUNT(DISTINCT \
+                  b.n) FILTER (WHERE b.n IN (1, 2)) FROM hits a LEFT JOIN hits b ON a.n + 1 = b.n \
+                  AND b.ts BETWEEN a.ts AND a.ts + INTERVAL '1' DAY GROUP BY UPPER(a.name);";
     let ended = check(&Sandbox::default(), &(tables() + TOTALS + HOURLY + joined));
     assert_eq!(ended.said, include_str!("check.txt"));
     let bounded = format!(
@@ -101,7 +103,8 @@ fn a_count_is_kept_when_a_new_output_needs_its_old_rows_too() {
     let before = view + "INSERT INTO totals SELECT * FROM counts;";
     run(&sandbox, &before, "").expect(0, &[]);
     sandbox.append("hits", "ann,1,2026-01-01 00:00\n");
-    let printing = "CREATE TABLE p (name STRING, n BIGINT) WITH ('connector' = 'print'); INSERT INTO p SELECT * FROM counts;";
+    let printing = "CREATE TABLE p (name STRING, n BIGINT) WITH ('connector' = 'print'); INSERT \
+                    INTO p SELECT * FROM counts;";
     run(&sandbox, &(before + printing), "").expect(0, &["-U[ann, 1]\n+U[ann, 2]"]);
     assert_eq!(sandbox.output("totals"), "ann,2\n");
 }
@@ -141,7 +144,8 @@ fn aggregates_are_stored_in_forms_of_their_own() {
     let calls =
         "COUNT(*), SUM(n), AVG(n / 4e0), MAX(ts), COUNT(DISTINCT n), APPROX_COUNT_DISTINCT(n)";
     let sql = format!(
-        "{}SELECT {calls} FROM TUMBLE(TABLE hits, DESCRIPTOR(ts), INTERVAL '1' DAY) GROUP BY name, window_start, window_end",
+        "{}SELECT {calls} FROM TUMBLE(TABLE hits, DESCRIPTOR(ts), INTERVAL '1' DAY) GROUP BY \
+         name, window_start, window_end",
         tables()
     );
     run(&sandbox, &sql, "--keep-open").expect(0, &[]);

@@ -30,7 +30,8 @@ fn copied(
 #[test]
 fn files_as_people_save_them_give_the_rows_of_a_clean_one() {
     let columns = "id INT, name STRING, price DECIMAL(6, 2), paid BOOLEAN, `at` TIMESTAMP(0)";
-    let clean = "1,\"Zoë €, \"\"Z\"\"\",1234.50,true,2026-03-14 15:09:00\n2,\"two\nlines\",,false,2026-01-02 00:00:00\n1300,NA,0.25,true,\n";
+    let clean = "1,\"Zoë €, \"\"Z\"\"\",1234.50,true,2026-03-14 \
+                 15:09:00\n2,\"two\nlines\",,false,2026-01-02 00:00:00\n1300,NA,0.25,true,\n";
     for (form, bytes) in saved::forms() {
         let rows =
             copied(columns, if form.starts_with("json") { "json" } else { "csv" }, "", bytes);
@@ -238,7 +239,8 @@ fn csv_is_quoted_and_can_keep_a_spreadsheet_from_running_cells() {
 
 #[test]
 fn parquet_is_written_once_through_crashes_and_read_back_by_name() {
-    let columns = "id INT, price DECIMAL(20, 2), x DOUBLE, seen TIMESTAMP_LTZ(0), d DATE, b BYTES, r ROW<tags ARRAY<STRING>, m MAP<INT, FLOAT>>";
+    let columns = "id INT, price DECIMAL(20, 2), x DOUBLE, seen TIMESTAMP_LTZ(0), d DATE, b \
+                   BYTES, r ROW<tags ARRAY<STRING>, m MAP<INT, FLOAT>>";
     let row = |id| {
         format!(
             r#"{{"id":{id},"price":123456789012345678.25,"x":"NaN","seen":"2026-01-01 00:00:07Z","d":null,"b":"AP8=","r":{{"tags":["é",null],"m":{{"4":0.1}}}}}}"#

@@ -40,7 +40,8 @@ fn topology(sandbox: &Sandbox, sql: &str) -> Result<Topology> {
 /// A table in the file or folder that has its name. `more` are further options.
 fn table(name: &str, columns: &str, format: &str, more: &str) -> String {
     format!(
-        "CREATE TABLE {name} ({columns}) WITH ('connector' = 'filesystem', 'path' = '{name}', 'format' = '{format}'{more});\n"
+        "CREATE TABLE {name} ({columns}) WITH ('connector' = 'filesystem', 'path' = '{name}', \
+         'format' = '{format}'{more});\n"
     )
 }
 

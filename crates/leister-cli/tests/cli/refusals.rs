@@ -7,7 +7,8 @@ use leister_acceptance::sandbox::Sandbox;
 fn tables() -> String {
     table(
         "hits",
-        "name STRING, n INT, r ROW<inner_n INT>, seen TIMESTAMP(3), ts TIMESTAMP(3), WATERMARK FOR ts AS ts",
+        "name STRING, n INT, r ROW<inner_n INT>, seen TIMESTAMP(3), ts TIMESTAMP(3), WATERMARK \
+         FOR ts AS ts",
         "json",
         "",
     ) + &table("names", "name STRING, n BIGINT", "csv", "")
@@ -34,7 +35,8 @@ const MISTAKES: &[(&str, &str)] = &[
     ("SELECT n FROM hits WHERE (^n, name) <> (1, 'a')", "cannot be compared"),
     ("SELECT n FROM ^hits WITH ORDINALITY", "not supported"),
     (
-        "CREATE TABLE t (x FLOAT PRIMARY KEY, n BIGINT) WITH ('connector' = 'redis', 'url' = 'redis://h'); INSERT INTO ^t SELECT n * 1e0, COUNT(*) FROM hits GROUP BY n * 1e0",
+        "CREATE TABLE t (x FLOAT PRIMARY KEY, n BIGINT) WITH ('connector' = 'redis', 'url' = \
+         'redis://h'); INSERT INTO ^t SELECT n * 1e0, COUNT(*) FROM hits GROUP BY n * 1e0",
         "could become one",
     ),
     ("SELECT n, ^FROM hits", "expected an expression"),
@@ -86,7 +88,8 @@ const MISTAKES: &[(&str, &str)] = &[
         "SESSION needs a GROUP BY",
     ),
     (
-        "^SELECT MAX(window_end) FROM TUMBLE(TABLE hits, DESCRIPTOR(ts), INTERVAL '1' DAY) GROUP BY window_start, window_end",
+        "^SELECT MAX(window_end) FROM TUMBLE(TABLE hits, DESCRIPTOR(ts), INTERVAL '1' DAY) GROUP \
+         BY window_start, window_end",
         "known only after",
     ),
     (
@@ -116,11 +119,13 @@ const MISTAKES: &[(&str, &str)] = &[
         "s3:// is not supported",
     ),
     (
-        "CREATE TABLE t (n INT) WITH ('connector' = 'stdin', 'format' = 'csv', ^'csv.heder' = 'true')",
+        "CREATE TABLE t (n INT) WITH ('connector' = 'stdin', 'format' = 'csv', ^'csv.heder' = \
+         'true')",
         "did you mean csv.header?",
     ),
     (
-        "CREATE TABLE t (n INT) WITH ('connector' = 'stdin', 'format' = 'csv', ^'csv.ignore-parse-errors' = 'true')",
+        "CREATE TABLE t (n INT) WITH ('connector' = 'stdin', 'format' = 'csv', \
+         ^'csv.ignore-parse-errors' = 'true')",
         "--dead-letters",
     ),
     (

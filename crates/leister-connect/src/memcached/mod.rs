@@ -117,8 +117,8 @@ impl BackingMap for Memcached {
             let owner = item.value().strip_suffix(&self.place(at)).and_then(|id| id.parse().ok());
             owners.push(Some(owner.ok_or_else(|| {
                 Error::usage(format!(
-                    "{}: this state was written to another list of servers; give the same ones \
-                     in the same order",
+                    "{}: this state was written to another list of servers; give the same ones in \
+                     the same order",
                     self.address
                 ))
             })?));

@@ -88,9 +88,9 @@ impl Postgres {
         // A write must be durable when it returns. Compiling a plan costs more than it saves here.
         // Without the timeout, each retry would leave a process waiting on the server.
         let settings = format!(
-            "SELECT set_config('synchronous_commit', 'on', false) \
-             WHERE current_setting('synchronous_commit') = 'off'; \
-             SET jit = off; SET statement_timeout = {}",
+            "SELECT set_config('synchronous_commit', 'on', false) WHERE \
+             current_setting('synchronous_commit') = 'off'; SET jit = off; SET statement_timeout \
+             = {}",
             address.timeout.as_millis().clamp(1, i32::MAX as u128)
         );
         wait(&runtime, &address, client.batch_execute(&settings))?
@@ -130,8 +130,8 @@ impl BackingMap for Postgres {
     fn multi_get(&mut self, keys: &[&str], context: &StateContext) -> Result<Vec<Option<Stored>>> {
         // A subquery for each key uses the index, whatever the planner believes about the table.
         let select = format!(
-            "SELECT (SELECT value FROM {} WHERE key = wanted) FROM unnest($1) WITH ORDINALITY \
-             AS keys (wanted, place) ORDER BY place",
+            "SELECT (SELECT value FROM {} WHERE key = wanted) FROM unnest($1) WITH ORDINALITY AS \
+             keys (wanted, place) ORDER BY place",
             table(context)?
         );
         let mut values = Vec::with_capacity(keys.len());
@@ -210,8 +210,8 @@ impl BackingMap for Postgres {
         self.query("BEGIN", &[])?;
         self.query("SELECT pg_advisory_xact_lock(hashtext('leister_fences'))", &[])?;
         self.query(
-            "CREATE TABLE IF NOT EXISTS leister_fences (state text PRIMARY KEY, owner bigint \
-             NOT NULL, txid bigint NOT NULL, attempt bigint NOT NULL)",
+            "CREATE TABLE IF NOT EXISTS leister_fences (state text PRIMARY KEY, owner bigint NOT \
+             NULL, txid bigint NOT NULL, attempt bigint NOT NULL)",
             &[],
         )?;
         if self.owner(context)?.is_none() {

@@ -44,7 +44,8 @@ impl Postgres {
             (list(&columns, ""), format!("json_populate_recordset(NULL::{table}, $1::json)"));
         // A column of JSON would take the text for one string.
         let select = "SELECT attname::text, atttypid::regtype::text FROM pg_attribute
-                      WHERE attrelid = to_regclass($1) AND atttypid IN ('json'::regtype, 'jsonb'::regtype)";
+                      WHERE attrelid = to_regclass($1) AND atttypid IN ('json'::regtype, \
+                      'jsonb'::regtype)";
         let mut values = Vec::from_iter(columns.iter().map(|name| quoted(name)));
         for row in self.query(select, &[(&shape.name, Type::TEXT)])?.unwrap_or_default() {
             let (name, ty) = (quoted(self.column(&row, 0)?), self.column::<&str>(&row, 1)?);
@@ -104,16 +105,22 @@ impl TableWriter for Postgres {
         })?;
         self.query("BEGIN", &[])?;
         self.query("SELECT pg_advisory_xact_lock(hashtext('leister_sinks'))", &[])?;
-        self.query("CREATE TABLE IF NOT EXISTS leister_sinks (name text PRIMARY KEY, owner bigint NOT NULL, number bigint NOT NULL)", &[])?;
+        self.query(
+            "CREATE TABLE IF NOT EXISTS leister_sinks (name text PRIMARY KEY, owner bigint NOT \
+             NULL, number bigint NOT NULL)",
+            &[],
+        )?;
         let name = [(&table as _, Type::TEXT)];
         let take = format!(
-            "INSERT INTO leister_sinks VALUES ($1, 0, 0) ON CONFLICT (name) DO UPDATE SET owner = 0, number = 0
+            "INSERT INTO leister_sinks VALUES ($1, 0, 0) ON CONFLICT (name) DO UPDATE SET owner = \
+             0, number = 0
              WHERE leister_sinks.owner = 0 OR NOT EXISTS (SELECT FROM {table}) RETURNING name"
         );
         if self.query(&take, &name)?.is_none_or(|taken| taken.is_empty()) {
             return Err(Error::usage(format!(
-                "{}: another job, or an earlier state of this one, has filled {table}; empty it, pass the --state that \
-                 wrote it, or delete its row in leister_sinks to write over it",
+                "{}: another job, or an earlier state of this one, has filled {table}; empty it, \
+                 pass the --state that wrote it, or delete its row in leister_sinks to write over \
+                 it",
                 self.address
             )));
         }

@@ -28,8 +28,8 @@ impl TableWriter for RedisTable {
         match self.begin(shape)?.owner {
             0 => Ok(()),
             _ => Err(Error::usage(format!(
-                "{}: another job, or an earlier state of this one, has filled {}:*; pass the --state that wrote it, or \
-                 delete the key {} to write over it",
+                "{}: another job, or an earlier state of this one, has filled {}:*; pass the \
+                 --state that wrote it, or delete the key {} to write over it",
                 self.redis.address,
                 shape.name,
                 stamp_key(shape)

@@ -50,7 +50,7 @@ impl Target {
         format!("{} at {}", self.shape.name, self.database)
     }
 
-    /// Each record is a key with its row, or with none to delete it. Without a key, rows are appended.
+    /// Each record is a key with its row, or with none to delete it. Keyless rows are appended.
     pub fn write(&self, name: &str, changes: &Stream<(Value, Option<Row>)>) {
         let (types, key) = (self.types.clone(), self.shape.key.clone());
         // No row has a null in its key, so there is none to delete.

@@ -160,11 +160,14 @@ impl Reader {
         }
         let place = |Wanted { column, physical, .. }: &Wanted| {
             places[*physical].ok_or_else(|| {
-                let unused = header.iter().enumerate().filter(|(at, _)| !places.contains(&Some(*at)));
+                let unused =
+                    header.iter().enumerate().filter(|(at, _)| !places.contains(&Some(*at)));
                 let unused = Vec::from_iter(unused.map(|(_, name)| name.as_str()));
-                let has = mistake::nearest(&column.name, &unused).map_or(format!("{unused:?}"), |near| format!("{near:?}"));
+                let has = mistake::nearest(&column.name, &unused)
+                    .map_or(format!("{unused:?}"), |near| format!("{near:?}"));
                 Error::input(format!(
-                    "the header has no column {:?}, but has {}; rename it in the file or in the table",
+                    "the header has no column {:?}, but has {}; rename it in the file or in the \
+                     table",
                     column.name,
                     internal::shorten(&has)
                 ))

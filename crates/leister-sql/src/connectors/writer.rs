@@ -82,7 +82,8 @@ impl Writer {
             Kind::Raw => match row[0].as_str().unwrap_or_default() {
                 line if line.contains('\n') => {
                     return Err(Error::input(format!(
-                        "{} holds a line break, so it would read back as two rows; remove it, or write CSV or JSON",
+                        "{} holds a line break, so it would read back as two rows; remove it, or \
+                         write CSV or JSON",
                         text::quote(line)
                     )));
                 }

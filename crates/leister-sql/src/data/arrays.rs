@@ -37,6 +37,7 @@ macro_rules! with_integers {
 }
 
 /// The numbers of an array whose values are `Value::Int`. What stands at a null is unspecified.
+#[allow(clippy::useless_conversion, reason = "the same code serves every width")]
 pub(crate) fn integers(array: &dyn Array) -> Option<Vec<i64>> {
     with_integers!(array.data_type(), T => {
         Some(array.as_primitive::<T>().values().iter().map(|&it| i64::from(it)).collect())

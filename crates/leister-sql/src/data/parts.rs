@@ -1,4 +1,4 @@
-//! What keeps a value in two machine words: short strings in place, and all else behind one pointer.
+//! What keeps a value in two words: short strings in place, and all else behind one pointer.
 
 use smallvec::SmallVec;
 use std::sync::Arc;

@@ -86,12 +86,29 @@ impl Reading {
 
     fn time(&self, text: &str, ty: &Type) -> Result<Value, Unreadable> {
         let is_count = || !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
-        time::parse(text, ty, &self.zone, self.habits.day_first).map(Value::Int).map_err(|why| match why {
-            NotATime::Ambiguous => self.doubt(text, "may have the day or the month first", "date-order' = 'dmy' or 'mdy'"),
-            NotATime::Contrary => malformed(text, ty, ", since the file has day and month the other way round"),
-            NotATime::ShortYear => malformed(text, ty, ", since its year has two digits; read it as a STRING, and give TO_TIMESTAMP its pattern"),
-            NotATime::Malformed if is_count() => malformed(text, ty, "; read a count since 1970 as a BIGINT, and use TO_TIMESTAMP_LTZ"),
-            NotATime::Malformed => malformed(text, ty, ""),
+        time::parse(text, ty, &self.zone, self.habits.day_first).map(Value::Int).map_err(|why| {
+            match why {
+                NotATime::Ambiguous => self.doubt(
+                    text,
+                    "may have the day or the month first",
+                    "date-order' = 'dmy' or 'mdy'",
+                ),
+                NotATime::Contrary => {
+                    malformed(text, ty, ", since the file has day and month the other way round")
+                }
+                NotATime::ShortYear => malformed(
+                    text,
+                    ty,
+                    ", since its year has two digits; read it as a STRING, and give TO_TIMESTAMP \
+                     its pattern",
+                ),
+                NotATime::Malformed if is_count() => malformed(
+                    text,
+                    ty,
+                    "; read a count since 1970 as a BIGINT, and use TO_TIMESTAMP_LTZ",
+                ),
+                NotATime::Malformed => malformed(text, ty, ""),
+            }
         })
     }
 

@@ -47,8 +47,9 @@ const ALL: [Functions; 12] = [
 ];
 
 /// Flink's functions that Leister lacks, and that are near enough to others to mislead.
-const LACKING: &str = "ARRAY_AGG COLLECT FIRST_VALUE JSON_ARRAYAGG JSON_OBJECTAGG LAST_VALUE LISTAGG \
-                       PERCENTILE RAND RAND_INTEGER STDDEV STDDEV_POP STDDEV_SAMP UUID VARIANCE VAR_POP VAR_SAMP";
+const LACKING: &str = "ARRAY_AGG COLLECT FIRST_VALUE JSON_ARRAYAGG JSON_OBJECTAGG LAST_VALUE \
+                       LISTAGG PERCENTILE RAND RAND_INTEGER STDDEV STDDEV_POP STDDEV_SAMP UUID \
+                       VARIANCE VAR_POP VAR_SAMP";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Typed {
@@ -85,7 +86,8 @@ pub(crate) fn resolve(name: &str, args: Vec<Typed>, zone: &TimeZone) -> Result<T
     else {
         if ["TUMBLE", "HOP", "SESSION"].contains(&plain.split('_').next().unwrap_or_default()) {
             refuse!(
-                "{plain} as a function is not supported; write FROM TUMBLE(TABLE name, DESCRIPTOR(column), INTERVAL …) and GROUP BY window_start, window_end"
+                "{plain} as a function is not supported; write FROM TUMBLE(TABLE name, \
+                 DESCRIPTOR(column), INTERVAL …) and GROUP BY window_start, window_end"
             );
         } else if LACKING.split(' ').any(|it| it == plain)
             || !plain.starts_with(char::is_alphabetic)

@@ -40,7 +40,8 @@ impl Shape {
         let lengths = args.iter().take(if name == "SESSION" { 1 } else { 3 }).map(length);
         let Some(mut lengths) = lengths.collect::<Option<Vec<_>>>() else {
             refuse!(
-                "the lengths of {name} are constant intervals of days or less, such as INTERVAL '1' HOUR"
+                "the lengths of {name} are constant intervals of days or less, such as INTERVAL \
+                 '1' HOUR"
             );
         };
         if ["TUMBLE", "SESSION"].contains(&name) {

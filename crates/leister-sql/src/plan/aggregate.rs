@@ -117,7 +117,10 @@ impl Lowering<'_> {
 
 /// Removes the step that makes a window whose start and end are both keys.
 fn take_window(input: &mut Relation, keys: &[usize]) -> Option<Windowing> {
-    let is_keyed = |step: &Step| matches!(step, Step::Window(it) if keys.contains(&it.first) && keys.contains(&(it.first + 1)));
+    let is_keyed = |step: &Step| match step {
+        Step::Window(it) => keys.contains(&it.first) && keys.contains(&(it.first + 1)),
+        _ => false,
+    };
     match input.steps.remove(input.steps.iter().rposition(is_keyed)?) {
         Step::Window(window) => Some(window),
         _ => None,
@@ -133,14 +136,16 @@ fn check_window(input: &Relation, window: &Windowing, keys: &[usize]) -> Result<
         .is_some()
     {
         refuse!(
-            "a window's columns are known only after its GROUP BY; use them in SELECT or HAVING, outside aggregates"
+            "a window's columns are known only after its GROUP BY; use them in SELECT or HAVING, \
+             outside aggregates"
         );
     }
     if matches!(window.shape, Shape::Session { .. })
         && BTreeSet::from_iter(keys) != BTreeSet::from_iter(&window.partition)
     {
         refuse!(
-            "the GROUP BY of a SESSION must have the columns of its PARTITION BY, and no others but the window's"
+            "the GROUP BY of a SESSION must have the columns of its PARTITION BY, and no others \
+             but the window's"
         );
     }
     Ok(())

@@ -108,7 +108,8 @@ pub(super) fn explain(error: DataFusionError) -> Mistake {
             )),
             SchemaError::DuplicateQualifiedField { name, .. }
             | SchemaError::DuplicateUnqualifiedField { name } => Mistake::new(format!(
-                "two columns are named {name}; give one of them, or its table, another name with AS"
+                "two columns are named {name}; give one of them, or its table, another name with \
+                 AS"
             )),
         },
         other => Mistake::new(other.message()),

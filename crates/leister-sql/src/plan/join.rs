@@ -141,7 +141,9 @@ impl Lowering<'_> {
             }
         };
         if let (Some(condition), true) = (on.first(), join.join_type != JoinType::Inner) {
-            let message = "the ON of an outer join can have equalities, bounds on time, and conditions on the side that may be missing; move this one to WHERE or a subquery";
+            let message = "the ON of an outer join can have equalities, bounds on time, and \
+                           conditions on the side that may be missing; move this one to WHERE or \
+                           a subquery";
             return Err(Mistake::new(message).at(place_of(condition)));
         }
         relation.filter(&[on, after].concat(), &join.schema).map(|()| relation)
@@ -158,7 +160,12 @@ impl Lowering<'_> {
             (terms.times, terms.lower_ms, terms.upper_ms)
         else {
             return Err(terms.plain_time.map_or_else(
-                || Mistake::new("a join without both bounds on event time is not supported; add b.time BETWEEN a.time AND a.time + INTERVAL '1' HOUR, in days or less"),
+                || {
+                    Mistake::new(
+                        "a join without both bounds on event time is not supported; add b.time \
+                         BETWEEN a.time AND a.time + INTERVAL '1' HOUR, in days or less",
+                    )
+                },
                 |text| no_time(&text),
             ));
         };

@@ -131,12 +131,14 @@ impl Relation {
 pub(super) fn no_time(text: &str) -> Mistake {
     if text.starts_with("start of the ") || text.starts_with("end of the ") {
         return Mistake::new(
-            "a window's start and end are no event time, and joins on them are not supported; use window_time",
+            "a window's start and end are no event time, and joins on them are not supported; use \
+             window_time",
         );
     }
 
     Mistake::new(format!(
-        "{text} has no watermark; give its table WATERMARK FOR column AS column - INTERVAL '5' SECOND, and use that column as it is"
+        "{text} has no watermark; give its table WATERMARK FOR column AS column - INTERVAL '5' \
+         SECOND, and use that column as it is"
     ))
 }
 

@@ -83,7 +83,7 @@ impl Plan {
             Statement::Set(_) => {}
             Statement::Table(definition) => {
                 let name = definition.name.clone();
-                let (table, relation) = Table::new(definition, zone).at(name.span)?;
+                let (table, relation) = Table::new(*definition, zone).at(name.span)?;
                 catalog.add(&name, relation)?;
                 catalog.tables.insert(name.value, table);
             }
@@ -122,7 +122,8 @@ impl Plan {
                 if self.outputs.iter().any(|it| matches!(it.target, Target::Screen)) =>
             {
                 refuse!(
-                    "a job can print one SELECT; insert the others into tables with 'connector' = 'print'"
+                    "a job can print one SELECT; insert the others into tables with 'connector' = \
+                     'print'"
                 );
             }
             Statement::Select(text) => self.outputs.push(Output::screen(query(text, "select")?)?),

@@ -44,7 +44,8 @@ impl Output {
             );
         } else if relation.unique.is_none() {
             refuse!(
-                "a materialized view is read by key, so it needs a GROUP BY or DISTINCT; or insert into a table"
+                "a materialized view is read by key, so it needs a GROUP BY or DISTINCT; or \
+                 insert into a table"
             );
         }
         Ok(Self { target: Target::View(name.to_owned()), key: relation.unique.clone(), relation })
@@ -84,11 +85,13 @@ impl Output {
                 relation.unique.as_ref().map_or("its key".into(), |unique| relation.texts(unique));
             if table.schema.key.is_empty() {
                 refuse!(
-                    "this GROUP BY updates its results, and {name} can only be appended to; give {name} a PRIMARY KEY with the columns of the GROUP BY, or group by a window"
+                    "this GROUP BY updates its results, and {name} can only be appended to; give \
+                     {name} a PRIMARY KEY with the columns of the GROUP BY, or group by a window"
                 );
             } else if !relation.unique.as_ref().is_some_and(|unique| unique.iter().all(in_key)) {
                 refuse!(
-                    "the PRIMARY KEY of {name} must have every column of the GROUP BY as it is ({keys}), or results would overwrite one another"
+                    "the PRIMARY KEY of {name} must have every column of the GROUP BY as it is \
+                     ({keys}), or results would overwrite one another"
                 );
             }
         }
@@ -98,7 +101,8 @@ impl Output {
                 slot.map_or(Typed::literal(&Value::Null, Type::Null), |slot| relation.typed(slot));
             if !cast::is_assignable(&value.ty, &column.ty) {
                 refuse!(
-                    "the column {} of {name} is {}, and the query gives {} there; check the order of the columns, or CAST",
+                    "the column {} of {name} is {}, and the query gives {} there; check the order \
+                     of the columns, or CAST",
                     column.name,
                     types::name(&column.ty),
                     types::name(&value.ty)
@@ -111,7 +115,8 @@ impl Output {
                 && types::common(&value.ty, &column.ty).as_ref() != Some(&column.ty)
             {
                 refuse!(
-                    "the column {} of {name} is {}, in which groups of {} could become one; CAST in the GROUP BY",
+                    "the column {} of {name} is {}, in which groups of {} could become one; CAST \
+                     in the GROUP BY",
                     column.name,
                     types::name(&column.ty),
                     types::name(&value.ty)

@@ -287,7 +287,8 @@ impl Relation {
     pub fn expect_appending(&self, what: &str) -> Result<()> {
         if self.change.is_some() {
             refuse!(
-                "{what} over the updating result of a GROUP BY is not supported; give that GROUP BY a window"
+                "{what} over the updating result of a GROUP BY is not supported; give that GROUP \
+                 BY a window"
             );
         }
         self.expect_complete()

@@ -120,10 +120,12 @@ fn delay(name: &str, time: &Typed, expr: Expr, zone: &TimeZone) -> Result<Durati
     match &time.ty {
         Type::Timestamp(unit, _) if types::digits(*unit) <= 3 => {}
         Type::Timestamp(..) => refuse!(
-            "event time has milliseconds at most; declare {name} as TIMESTAMP(3) or TIMESTAMP_LTZ(3)"
+            "event time has milliseconds at most; declare {name} as TIMESTAMP(3) or \
+             TIMESTAMP_LTZ(3)"
         ),
         other => refuse!(
-            "event time is a timestamp, and {name} is {}; add a column such as seen AS TO_TIMESTAMP_LTZ({name}, 3)",
+            "event time is a timestamp, and {name} is {}; add a column such as seen AS \
+             TO_TIMESTAMP_LTZ({name}, 3)",
             types::name(other)
         ),
     }

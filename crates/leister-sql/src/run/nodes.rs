@@ -1,4 +1,4 @@
-//! The nodes of a whole plan: the names of their states, and the columns that are read of each table.
+//! The nodes of a plan: the names of their states, and the columns that are read of each table.
 
 use crate::plan::Plan;
 use crate::plan::describe::{digest, plain_name};
@@ -69,7 +69,10 @@ impl<'a> Nodes<'a> {
 
     /// The places of the columns that the job reads.
     pub fn wanted(&self, table: &Table) -> Vec<usize> {
-        let is_own = |relation: &Relation| matches!(&*relation.node, Node::Table(own) if std::ptr::eq(&**own, table));
+        let is_own = |relation: &Relation| match &*relation.node {
+            Node::Table(own) => std::ptr::eq(&**own, table),
+            _ => false,
+        };
         let uses = self
             .uses
             .iter()

@@ -8,8 +8,8 @@ use sqlparser::ast::{self, *};
 use sqlparser::tokenizer::{Location, Span};
 
 /// Calls that stand for forms of syntax, and that users cannot write.
-const FORMS: &str = "AND BETWEEN CASE CAST COLUMN CONDITION EXTRACT FIELD IN INTERVAL ITEM LITERAL \
-                     NEGATE ON OR TRY_CAST WHERE WINDOW";
+const FORMS: &str = "AND BETWEEN CASE CAST COLUMN CONDITION EXTRACT FIELD IN INTERVAL ITEM \
+                     LITERAL NEGATE ON OR TRY_CAST WHERE WINDOW";
 
 pub(super) fn string(text: &str) -> Expr {
     Expr::value(ast::Value::SingleQuotedString(text.to_owned()))

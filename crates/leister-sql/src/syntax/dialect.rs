@@ -2,7 +2,7 @@
 //! plain call, with those words as strings among its arguments.
 
 use super::calls::{call, string};
-use super::{Words, queries, type_names};
+use super::{Words, tables, type_names};
 use crate::data::types;
 use crate::mistake::{Mistake, Result};
 use sqlparser::ast::Expr;
@@ -218,7 +218,7 @@ fn interval(parser: &mut Parser) -> Result<Vec<Expr>> {
 fn table(parser: &mut Parser) -> Result<Vec<Expr>> {
     let mut arguments = match parser.peek_token_ref().token {
         Token::LParen => vec![parser.parse_prefix()?],
-        _ => vec![Expr::Subquery(queries::all_of(parser.name()?)?)],
+        _ => vec![Expr::Subquery(tables::all_of(parser.name()?)?)],
     };
     if parser.eat("PARTITION BY") {
         let is_list = parser.peek_token_ref().token == Token::LParen;

@@ -2,8 +2,9 @@
 
 pub(crate) mod calls;
 mod dialect;
-pub(crate) mod queries;
+mod queries;
 pub(crate) mod statements;
+mod tables;
 mod tokens;
 pub(crate) mod type_names;
 

@@ -1,8 +1,11 @@
 //! Making a query ready for DataFusion's planner. What is not supported is refused here by name,
-//! window functions and `VALUES` become subqueries, and columns get the names that Flink gives.
+//! `VALUES` becomes a select, and columns get the names that Flink gives.
 
-use super::calls::{self, call, name_of, string};
-use super::{MAX_DEPTH, own_text};
+use super::MAX_DEPTH;
+use super::calls::{self, call, string};
+use super::tables::{
+    all_of, derived, expect_condition, prepare_factor, prepare_joins, refuse_any, selecting, unnest,
+};
 use crate::mistake::{At, Mistake, Result, refuse};
 use sqlparser::ast::*;
 use sqlparser::tokenizer::Span;
@@ -11,54 +14,9 @@ use std::ops::ControlFlow;
 
 /// How many selects and tables a query may have, counting those of a `WITH` at each use.
 const MAX_PARTS: usize = 400;
-const WINDOWS: [(&str, &[&str]); 4] = [
-    ("TUMBLE", &["DATA", "TIMECOL", "SIZE", "OFFSET"]),
-    ("HOP", &["DATA", "TIMECOL", "SLIDE", "SIZE", "OFFSET"]),
-    ("CUMULATE", &["DATA", "TIMECOL", "STEP", "SIZE", "OFFSET"]),
-    ("SESSION", &["DATA", "TIMECOL", "GAP"]),
-];
-pub(crate) const WINDOW_COLUMNS: [&str; 3] = ["window_start", "window_end", "window_time"];
 
 pub(super) fn prepare(node: &mut impl VisitMut) -> Result<()> {
     node.visit(&mut Preparing::default()).break_value().map_or(Ok(()), Err)
-}
-
-/// `SELECT * FROM source`.
-fn selecting(source: TableFactor) -> Result<Box<Query>> {
-    let mut query = own_text("SELECT * FROM t")?.parse_query()?;
-    if let SetExpr::Select(select) = &mut *query.body {
-        select.select_token.0.span = Span::empty();
-        select.projection = vec![SelectItem::Wildcard(WildcardAdditionalOptions::default())];
-        select.from[0].relation = source;
-    }
-    Ok(query)
-}
-
-pub(super) fn all_of(table: Ident) -> Result<Box<Query>> {
-    let mut source = own_text("t")?.parse_table_factor()?;
-    if let TableFactor::Table { name, .. } = &mut source {
-        *name = vec![table].into();
-    }
-    selecting(source)
-}
-
-fn derived(subquery: Box<Query>, alias: Option<TableAlias>) -> TableFactor {
-    TableFactor::Derived { lateral: false, subquery, alias, sample: None }
-}
-
-fn unnest(array_exprs: Vec<Expr>, alias: Option<TableAlias>, with_ordinality: bool) -> TableFactor {
-    TableFactor::UNNEST {
-        alias,
-        array_exprs,
-        with_offset: false,
-        with_offset_alias: None,
-        with_ordinality,
-    }
-}
-
-fn refuse_any<const N: usize>(place: Span, clauses: [(bool, &str); N]) -> Result<()> {
-    let found = clauses.into_iter().find(|(is_there, _)| *is_there);
-    found.map_or(Ok(()), |(_, name)| Err(Mistake::unsupported(name).at(place)))
 }
 
 #[derive(Default)]
@@ -179,10 +137,6 @@ fn check_query(query: &mut Query) -> Result<()> {
     Ok(())
 }
 
-fn expect_condition(clause: &str, expr: &mut Expr) {
-    *expr = call(clause, expr.span(), vec![std::mem::replace(expr, string(""))]);
-}
-
 fn prepare_select(select: &mut Select) -> Result<()> {
     let is_plain = matches!(&select.group_by, GroupByExpr::Expressions(_, more) if more.is_empty());
     refuse_any(
@@ -237,25 +191,6 @@ fn prepare_select(select: &mut Select) -> Result<()> {
     Ok(())
 }
 
-fn prepare_joins(tables: &mut TableWithJoins) -> Result<()> {
-    use JoinOperator::*;
-    for join in &mut tables.joins {
-        match &mut join.join_operator {
-            Join(on) | Inner(on) | Left(on) | LeftOuter(on) | Right(on) | RightOuter(on)
-            | FullOuter(on) | CrossJoin(on) => match on {
-                JoinConstraint::On(condition) => expect_condition("ON", condition),
-                JoinConstraint::None => {}
-                _ => {
-                    return Err(Mistake::new("USING and NATURAL are not supported; write ON")
-                        .at(join.relation.span()));
-                }
-            },
-            _ => return Err(Mistake::unsupported("this kind of join").at(join.relation.span())),
-        }
-    }
-    Ok(())
-}
-
 /// In `SELECT SUM(n) AS n … HAVING SUM(n) > 1`, DataFusion would take the last `n` for the alias.
 /// So such aliases are given only by a select around this one.
 fn hide_aliases(select: &mut Select) -> Result<()> {
@@ -292,99 +227,4 @@ fn hide_aliases(select: &mut Select) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn prepare_factor(factor: &mut TableFactor) -> Result<()> {
-    let (name, place, arguments, alias) = match factor {
-        TableFactor::Table { name, args: Some(args), alias, with_ordinality, .. }
-            if name.to_string().eq_ignore_ascii_case("UNNEST") =>
-        {
-            let collection = positional(&args.args, &[]).filter(|all| all.len() == 1);
-            let collection =
-                collection.ok_or_else(|| Mistake::new("UNNEST takes one ARRAY or MAP"))?;
-            *factor = unnest(collection, alias.take(), *with_ordinality);
-            return Ok(());
-        }
-        TableFactor::Table { name, args: Some(args), alias, .. } => {
-            (name.to_string().to_uppercase(), name.span(), &args.args, alias)
-        }
-        TableFactor::TableFunction {
-            expr: Expr::Function(Function { name, args: FunctionArguments::List(list), .. }),
-            alias,
-        } => (name.to_string().to_uppercase(), name.span(), &list.args, alias),
-        TableFactor::Table { name, version, sample, with_hints, with_ordinality, .. } => {
-            return refuse_any(
-                Span::empty(),
-                [
-                    (version.is_some(), "FOR SYSTEM_TIME AS OF"),
-                    (sample.is_some(), "TABLESAMPLE"),
-                    (*with_ordinality, "WITH ORDINALITY without UNNEST"),
-                    (!with_hints.is_empty(), "a hint"),
-                    (name.0.len() > 1, "a table name with a catalog or a database"),
-                ],
-            );
-        }
-        TableFactor::Derived { lateral: false, sample: None, .. } => return Ok(()),
-        TableFactor::UNNEST { .. } => return Ok(()),
-        TableFactor::NestedJoin { table_with_joins, .. } => return prepare_joins(table_with_joins),
-        TableFactor::MatchRecognize { .. } => return Err(Mistake::unsupported("MATCH_RECOGNIZE")),
-        TableFactor::Derived { .. } | TableFactor::Function { .. } => {
-            refuse!("LATERAL is not supported; use UNNEST")
-        }
-        _ => return Err(Mistake::unsupported("this kind of table")),
-    };
-    *factor = derived(window(&name, place, arguments).at(place)?, alias.take());
-    Ok(())
-}
-
-/// A window function as its input with three more columns.
-fn window(name: &str, place: Span, arguments: &[FunctionArg]) -> Result<Box<Query>> {
-    let Some((_, parameters)) = WINDOWS.iter().find(|(own, _)| *own == name) else {
-        return Err(Mistake::unknown("table function", name, WINDOWS.map(|(name, _)| name)));
-    };
-    let required = parameters.len() - usize::from(name != "SESSION");
-    let intervals = ", INTERVAL '1' MINUTE".repeat(required - 2);
-    let usage = || Mistake::new(format!("write {name}(TABLE name, DESCRIPTOR(column){intervals})"));
-    let inside = |expr: &Expr, wanted: &str| match expr {
-        Expr::Function(function @ Function { args: FunctionArguments::List(list), .. })
-            if name_of(function).0 == wanted =>
-        {
-            positional(&list.args, &[])
-        }
-        Expr::Subquery(_) if wanted == "TABLE" => Some(vec![expr.clone()]),
-        _ => None,
-    };
-    let arguments = positional(arguments, parameters)
-        .filter(|it| (required..=parameters.len()).contains(&it.len()));
-    let arguments = arguments.ok_or_else(usage)?;
-    let (mut table, time) = inside(&arguments[0], "TABLE")
-        .zip(inside(&arguments[1], "DESCRIPTOR"))
-        .ok_or_else(usage)?;
-    let (Expr::Subquery(input), [_]) = (table.remove(0), &time[..]) else { return Err(usage()) };
-    if name != "SESSION" && !table.is_empty() {
-        refuse!("only SESSION takes PARTITION BY");
-    }
-    let mut query = selecting(derived(input, None))?;
-    if let SetExpr::Select(select) = &mut *query.body {
-        select.projection.extend(WINDOW_COLUMNS.map(|column| {
-            let all =
-                [&[string(column), string(name)][..], &time, &arguments[2..], &table].concat();
-            SelectItem::ExprWithAlias { expr: call("WINDOW", place, all), alias: column.into() }
-        }));
-    }
-    Ok(query)
-}
-
-/// The arguments, of which any may have its parameter's name.
-fn positional(arguments: &[FunctionArg], parameters: &[&str]) -> Option<Vec<Expr>> {
-    let placed = arguments.iter().enumerate().map(|(at, argument)| match argument {
-        FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Some((at, expr.clone())),
-        FunctionArg::Named { name, arg: FunctionArgExpr::Expr(expr), .. } => Some((
-            parameters.iter().position(|it| it.eq_ignore_ascii_case(&name.value))?,
-            expr.clone(),
-        )),
-        _ => None,
-    });
-    let placed = placed.collect::<Option<BTreeMap<_, _>>>()?;
-    placed.keys().copied().eq(0..arguments.len()).then(|| placed.into_values().collect())
 }

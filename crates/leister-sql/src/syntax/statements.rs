@@ -11,11 +11,12 @@ use std::collections::BTreeMap;
 pub(crate) const MAX_FILE_BYTES: usize = 1 << 20;
 const MAX_STATEMENTS: usize = 1000;
 const MAX_TOKENS: usize = 20_000;
-const OTHER_STATEMENTS: &str = "ADD ALTER ANALYZE CALL DELETE DESC DESCRIBE DROP EXPLAIN LOAD MERGE RESET SHOW TRUNCATE UPDATE USE";
+const OTHER_STATEMENTS: &str = "ADD ALTER ANALYZE CALL DELETE DESC DESCRIBE DROP EXPLAIN LOAD \
+                                MERGE RESET SHOW TRUNCATE UPDATE USE";
 
 pub(crate) enum Statement {
     Set(Setting),
-    Table(TableDefinition),
+    Table(Box<TableDefinition>),
     View { name: Ident, columns: Vec<Ident>, is_materialized: bool, query: Box<Query> },
     Insert { table: Ident, columns: Vec<Ident>, query: Box<Query> },
     Select(Box<Query>),
@@ -57,7 +58,8 @@ pub(crate) fn parse(
         let (place, end) = (tokens[0].span, tokens[tokens.len() - 1].span);
         if tokens.len() > MAX_TOKENS || statements.len() == MAX_STATEMENTS {
             let limits = format!(
-                "a job may have {MAX_STATEMENTS} statements of {MAX_TOKENS} words and signs at most"
+                "a job may have {MAX_STATEMENTS} statements of {MAX_TOKENS} words and signs at \
+                 most"
             );
             return Err(Mistake::new(limits).at(place));
         }
@@ -84,7 +86,8 @@ fn prepare(statement: &mut Statement) -> Result<()> {
         Statement::View { query, .. }
         | Statement::Insert { query, .. }
         | Statement::Select(query) => queries::prepare(query),
-        Statement::Table(TableDefinition { columns, watermark, .. }) => {
+        Statement::Table(table) => {
+            let TableDefinition { columns, watermark, .. } = &mut **table;
             for (_, column) in columns {
                 if let ColumnDefinition::Computed(expr) = column {
                     queries::prepare(expr)?;
@@ -152,7 +155,7 @@ fn create(parser: &mut Parser) -> Result<Statement> {
     parser.eat("IF NOT EXISTS");
     let name = parser.name()?;
     if kind == "TABLE" {
-        return table(parser, name).map(Statement::Table);
+        return table(parser, name).map(|table| Statement::Table(Box::new(table)));
     }
     let columns = names(parser)?;
     comment(parser)?;

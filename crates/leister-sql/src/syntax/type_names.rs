@@ -6,8 +6,8 @@ use crate::mistake::{At, Mistake, Result, refuse};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
-const NAMES: &str = "ARRAY BIGINT BOOLEAN BYTES CHAR DATE DECIMAL DOUBLE FLOAT INT MAP ROW SMALLINT \
-                     STRING TIME TIMESTAMP TIMESTAMP_LTZ TINYINT VARBINARY VARCHAR";
+const NAMES: &str = "ARRAY BIGINT BOOLEAN BYTES CHAR DATE DECIMAL DOUBLE FLOAT INT MAP ROW \
+                     SMALLINT STRING TIME TIMESTAMP TIMESTAMP_LTZ TINYINT VARBINARY VARCHAR";
 const MAX_NESTING: usize = 16;
 
 /// The type that `types::name` gave this text for.

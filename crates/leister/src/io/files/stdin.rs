@@ -35,11 +35,13 @@ pub fn stdin_as<F: Decoder>(format: F) -> impl Spout<Record = F::Record> {
     Stdin { format, pipe: Mutex::default(), held: Mutex::default() }
 }
 
+type Held = Arc<(Block, Arc<Layout>)>;
+
 struct Stdin<F> {
     format: F,
     pipe: Mutex<Pipe>,
-    /// The splits that are planned and not committed, by number. A batch that fails gets them again.
-    held: Mutex<BTreeMap<u64, Arc<(Block, Arc<Layout>)>>>,
+    /// The splits that are planned and not committed, by number, for a batch that is replayed.
+    held: Mutex<BTreeMap<u64, Held>>,
 }
 
 #[derive(Default)]
@@ -128,7 +130,7 @@ fn read_all(sender: &SyncSender<io::Result<Vec<u8>>>) -> io::Result<()> {
 }
 
 impl<F> Stdin<F> {
-    fn split(&self, number: u64) -> Option<Arc<(Block, Arc<Layout>)>> {
+    fn split(&self, number: u64) -> Option<Held> {
         lock(&self.held).get(&number).cloned()
     }
 }

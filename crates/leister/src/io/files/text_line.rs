@@ -10,7 +10,7 @@ pub(crate) const TOO_LONG: u64 = MAX_LINE_BYTES as u64 + 6;
 
 /// Bytes as text: UTF-8 or, if they may be `western` and look it, Windows-1252.
 pub(crate) fn decode(bytes: &[u8], western: bool) -> Result<Cow<'_, str>> {
-    // Other encodings, and noise, have bytes that Windows-1252 hardly uses, or many high ones in a row.
+    // Other encodings, and noise, have bytes that it hardly uses, or many high ones in a row.
     let is_odd = |byte: &u8| matches!(byte, 0..9 | 0x81 | 0x8d | 0x8f | 0x90 | 0x9d | 0xfe | 0xff);
     let is_dense = |run: &[u8]| run.iter().all(|byte| !byte.is_ascii());
     match str::from_utf8(bytes) {

@@ -1,5 +1,5 @@
-//! Windows on a grid, each with a row of its own whose namespace is its start or, if they share that,
-//! its last millisecond.
+//! Windows on a grid, each with a row of its own whose namespace is its start or, if they share
+//! that, its last millisecond.
 
 use super::assign::Grid;
 use super::fold::Fold;
