@@ -125,6 +125,30 @@ fn a_changed_aggregate_is_refused_until_its_state_is_dropped() {
 }
 
 #[test]
+fn a_changed_view_starts_empty_once_that_is_agreed() {
+    let sandbox = Sandbox::default();
+    let view = |call: &str| {
+        tables()
+            + &format!(
+                "CREATE MATERIALIZED VIEW v AS SELECT name, {call} AS n FROM hits GROUP BY name;"
+            )
+    };
+    sandbox.write("hits", "ann,1,2026-01-01 00:00\n");
+    run(&sandbox, &view("COUNT(*)"), "").expect(0, &[]);
+    sandbox.append("hits", "bob,7,2026-01-01 00:00\n");
+    let said = check(&sandbox, &view("MAX(n)")).said;
+    let options = Vec::from_iter(
+        said.lines().filter_map(|line| line.split_once("run with ")?.1.strip_suffix(" to agree")),
+    );
+    run(&sandbox, &view("MAX(n)"), options[1]).expect(2, &["--drop-state v to start it empty"]);
+    run(&sandbox, &view("MAX(n)"), &options.join(" ")).expect(0, &[]);
+    assert_eq!(
+        leister(&sandbox, "state scan v --state state").said,
+        "{\"key\":\"bob\",\"value\":{\"name\":\"bob\",\"n\":7}}\n"
+    );
+}
+
+#[test]
 fn states_that_differ_only_in_a_filter_stay_apart_in_any_order() {
     let sandbox = Sandbox::default();
     let [small, large] = ["n < 5", "n >= 5"].map(|filter| {

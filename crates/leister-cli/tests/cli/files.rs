@@ -64,6 +64,13 @@ fn what_could_be_read_in_two_ways_is_refused_with_the_option_that_settles_it() {
             "b,12000\n",
         ),
         (
+            "city STRING, name STRING",
+            "name,town\n",
+            "not most of",
+            "'csv.header' = 'false'",
+            "name,town\n",
+        ),
+        (
             "x DOUBLE",
             "1.250\n\"3,5\"\n",
             "decimal mark or group",
@@ -119,6 +126,14 @@ fn only_the_columns_own_values_show_how_it_is_spelt_wherever_they_stand() {
 }
 
 #[test]
+fn a_column_that_no_record_has_is_warned_of() {
+    let sandbox = Sandbox::default();
+    sandbox.write("t", r#"{"userId":1}"#);
+    let sql = table("t", "user_id INT, amount INT", "json", "") + "SELECT * FROM t";
+    run(&sandbox, &sql, "").expect(0, &["no \"amount\"", "did you mean \"userId\"?"]);
+}
+
+#[test]
 fn an_array_that_is_cut_short_between_two_records_is_reported() {
     let sandbox = Sandbox::default();
     sandbox.write("t", r#"[{"n":1},{"n":2},"#);
@@ -151,6 +166,9 @@ fn a_bad_record_is_named_with_its_file_line_column_and_reason() {
         ("csv", "1,a\n2.5,b\n", ["in:2: ", "is not an INT"]),
         ("csv", "1,a\n,b\n", ["in:2: ", "\"n\" has no value"]),
         ("csv", "1,a\n2\n", ["in:2: ", "1 field, and 2 are expected"]),
+        ("csv", "1,\"Ann\n2,Bob\n3,\"Cy\"\n", ["in:1: ", "runs on into a later one"]),
+        ("json", "{\"n\":1,\"x\":NaN}", ["in:1: ", "JSON has no NaN"]),
+        ("parquet", "n,s\n1,a\n", ["in: ", "not Parquet"]),
         ("csv", &long, ["in:1: ", "16 MiB"]),
         ("json", "{\"n\":1}\n{\"n\":[1]}\n", ["in:2: ", "column \"n\": \"[1]\" is not an INT"]),
         ("json", "[\n{\"n\":1},\n{\"n\":\n1,}\n]", ["in:3: ", "line 2 of the record"]),
@@ -203,6 +221,7 @@ fn a_result_that_does_not_fit_stops_the_job_at_its_record() {
         ("CAST(n AS SMALLINT)", "does not fit SMALLINT"),
         ("SUM(n)", "a SUM does not fit INT"),
         ("1 / (n - 1)", "t:1: "),
+        ("TO_DATE('0' || n || '/02/2026')", "day or the month first"),
     ] {
         run(
             &sandbox,

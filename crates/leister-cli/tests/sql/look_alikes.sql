@@ -1,7 +1,7 @@
 -- Keys, aggregates and states that look alike stay apart.
 
 CREATE TABLE a (
-  id INT, ts TIMESTAMP(3), s STRING, n INT, risky AS n / (id - 3),
+  id INT, ts TIMESTAMP(3), s STRING, n INT,
   WATERMARK FOR ts AS ts - INTERVAL '5' SECOND
 ) WITH ('connector' = 'filesystem', 'path' = '${input}/a', 'format' = 'csv');
 CREATE TABLE twice (

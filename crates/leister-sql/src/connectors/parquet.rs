@@ -12,10 +12,16 @@ use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
 use std::error::Error;
 use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 const BATCH_ROWS: usize = 1024;
 const ROW_GROUP_BYTES: usize = 32 << 20;
+
+/// An error that says all there is to say.
+fn unsupported(why: impl ToString) -> io::Error {
+    io::Error::new(io::ErrorKind::Unsupported, why.to_string())
+}
 
 /// SQL's type for a column of a file.
 fn nearest(ty: &Type) -> io::Result<Type> {
@@ -40,7 +46,7 @@ fn nearest(ty: &Type) -> io::Result<Type> {
             ty,
             types::parts(ty).into_iter().map(nearest).collect::<io::Result<_>>()?,
         ),
-        other => return Err(io::Error::other(format!("its type {other} is not supported"))),
+        other => return Err(unsupported(format!("a column of the type {other} cannot be read"))),
     })
 }
 
@@ -55,6 +61,12 @@ pub(super) fn as_json_lines(
     file: std::fs::File,
     names: &[&str],
 ) -> io::Result<Box<dyn Read + Send>> {
+    let mut magic = [0; 4];
+    if file.read_exact_at(&mut magic, 0).is_ok() && magic != *b"PAR1" {
+        return Err(unsupported(
+            "the file is not Parquet; check the format, or leave it out with a glob",
+        ));
+    }
     let builder = ParquetRecordBatchReaderBuilder::try_new(file).map_err(io::Error::other)?;
     let own = builder.schema().fields();
     let column = |&name: &&str| {
@@ -64,7 +76,7 @@ pub(super) fn as_json_lines(
             .or_else(|| own.iter().position(|it| it.name().eq_ignore_ascii_case(name)));
         let missing =
             || crate::mistake::Mistake::unknown("column", name, own.iter().map(|it| &**it.name()));
-        let place = place.ok_or_else(|| io::Error::other(missing()))?;
+        let place = place.ok_or_else(|| unsupported(missing()))?;
         Ok((place, Field::new(name, nearest(own[place].data_type())?, true)))
     };
     let columns =

@@ -82,6 +82,7 @@ impl Reader {
             delimiter,
             header,
             delimiter_option: "give the table 'csv.field-delimiter'",
+            no_header_option: "give the table 'csv.header' = 'false'",
         };
         let columns = || places.iter().map(|&at| &schema.columns[at]);
         let wanted = columns().enumerate().filter_map(|(in_row, column)| {
@@ -164,7 +165,7 @@ impl Reader {
                     header.iter().enumerate().filter(|(at, _)| !places.contains(&Some(*at)));
                 let unused = Vec::from_iter(unused.map(|(_, name)| name.as_str()));
                 let has = mistake::nearest(&column.name, &unused)
-                    .map_or(format!("{unused:?}"), |near| format!("{near:?}"));
+                    .map_or(format!("only {header:?}"), |near| format!("{near:?}"));
                 Error::input(format!(
                     "the header has no column {:?}, but has {}; rename it in the file or in the \
                      table",
@@ -231,29 +232,25 @@ impl Reader {
                 )));
             }
             failure.map_or_else(|| self.check_nulls(&row), Err)?;
-            self.warning.call_once(|| self.warn_of_near_names(text, piece));
             out.emit(row);
             Ok(true)
         });
     }
 
     /// A field that is missing is null, which would hide a misspelt column.
-    fn warn_of_near_names(&self, record: &str, piece: &Piece) {
-        let Ok(json::Members(members)) = serde_json::from_str(record) else { return };
-        let names = Vec::from_iter(members.iter().map(|(name, _)| &*name.0));
-        let unused = Vec::from_iter(
-            names.iter().copied().filter(|name| self.csv.names.iter().all(|it| it != name)),
-        );
-        for Wanted { column, .. } in
-            self.wanted.iter().filter(|it| !names.contains(&&*it.column.name))
-        {
-            if let Some(near) = mistake::nearest(&column.name, &unused) {
-                tracing::warn!(
-                    "{}: a record has the field {near:?} but no {:?}, which is NULL there",
-                    internal::show(piece.path),
-                    column.name
-                );
-            }
+    fn warn_of_missing_names(&self, sample: &Sample) {
+        let text = String::from_utf8_lossy(sample.bytes);
+        let parts = Vec::from_iter(text.split('"'));
+        let names =
+            parts.windows(2).filter(|it| it[1].trim_start().starts_with(':')).map(|it| it[0]);
+        let names = Vec::from_iter(std::collections::BTreeSet::from_iter(names));
+        for Member { name, .. } in self.members.iter().filter(|it| !names.contains(&&*it.name)) {
+            let near = mistake::nearest(name, &names)
+                .map_or(String::new(), |it| format!("; did you mean {it:?}?"));
+            tracing::warn!(
+                "{}: its first records have no {name:?}, which is NULL there{near}",
+                internal::show(sample.path)
+            );
         }
     }
 }
@@ -264,7 +261,12 @@ impl Decoder for Reader {
     fn detect(&self, sample: &Sample) -> Result<Option<Layout>> {
         match self.format.kind {
             Kind::Csv(_) => self.csv.detect(sample),
-            Kind::Json { .. } => Ok(internal::detect_json(sample, true, &self.dated)),
+            Kind::Json { .. } => {
+                if sample.bytes.contains(&b'}') {
+                    self.warning.call_once(|| self.warn_of_missing_names(sample));
+                }
+                Ok(internal::detect_json(sample, true, &self.dated))
+            }
             Kind::Raw | Kind::Parquet => Ok(Some(Layout { western: true, ..Layout::default() })),
         }
     }

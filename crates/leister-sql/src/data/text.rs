@@ -102,7 +102,12 @@ impl Reading {
                     ", since its year has two digits; read it as a STRING, and give TO_TIMESTAMP \
                      its pattern",
                 ),
-                NotATime::Malformed if is_count() => malformed(
+                NotATime::Malformed if is_count() && text.len() == 5 => malformed(
+                    text,
+                    ty,
+                    "; if it is a spreadsheet's count of days, save the column as dates",
+                ),
+                NotATime::Malformed if is_count() && text.len() > 8 => malformed(
                     text,
                     ty,
                     "; read a count since 1970 as a BIGINT, and use TO_TIMESTAMP_LTZ",

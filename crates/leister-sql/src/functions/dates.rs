@@ -254,15 +254,17 @@ fn parse(call: Call, ty: Type, returns: Type) -> Result<Typed> {
     let (pattern, zone) =
         ((call.args.len() > 1).then(|| pattern_at(&call, 1)).transpose()?, call.zone.clone());
     call.strict(returns, move |args| {
-        let loosely = || {
-            let whole = if ty == Type::Date32 { &types::TIMESTAMP } else { &ty };
-            let count = time::parse(args.text(0), whole, &zone, None).ok()?;
-            Some(if ty == Type::Date32 { count.div_euclid(86_400_000) } else { count })
+        let whole = if ty == Type::Date32 { &types::TIMESTAMP } else { &ty };
+        let count = match &pattern {
+            Some(pattern) => pattern.parse(args.text(0), &zone).and_then(|it| time::from_local(it, &ty, &zone)),
+            None => match time::parse(args.text(0), whole, &zone, None) {
+                Err(time::NotATime::Ambiguous) => {
+                    return Err(format!("{:?} may have the day or the month first; give its pattern, such as 'dd/MM/yyyy'", args.text(0)));
+                }
+                count => count.ok().map(|it| if ty == Type::Date32 { it.div_euclid(86_400_000) } else { it }),
+            },
         };
-        let count = pattern.as_ref().map_or_else(loosely, |pattern| {
-            time::from_local(pattern.parse(args.text(0), &zone)?, &ty, &zone)
-        });
-        Ok(count.map_or(Value::Null, Value::Int))
+Ok(count.map_or(Value::Null, Value::Int))
     })
 }
 

@@ -35,7 +35,7 @@ impl Pattern {
                     &format!("%{}{}", &"-"[..2 - count], &"dHIMS"[at..=at])
                 }
                 _ => refuse!(
-                    "{text} is not supported in a pattern; put plain text between two quotes"
+                    "{text} is not supported in a pattern; write one such as yyyy-MM-dd HH:mm:ss, with any other letters between two quotes"
                 ),
             };
             pattern += part;

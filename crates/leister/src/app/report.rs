@@ -121,7 +121,11 @@ impl Reporter {
         if summary.records_late > 0 {
             let delay = humantime::format_duration(summary.max_lateness);
             let cause = match summary.max_lateness > Duration::from_secs(30 * 86_400) {
-                true => "one time far in the future may have moved it, which max_ahead prevents",
+                true => {
+                    "input that is not sorted by time needs a watermark delay that long, and in \
+ sorted input one time far in the future may have moved it, which max_ahead \
+ prevents in Rust"
+                }
                 false if options.keep_open || options.follow => {
                     "a longer delay or idle timeout takes them in"
                 }

@@ -77,7 +77,8 @@ pub(super) fn reconcile(parts: &Parts, ledger: &Ledger, options: &Options) -> Re
     catalog.checked_by = upgrade::program_id(parts);
 
     for (name, mut item) in items(parts, ledger.txid + 1) {
-        if options.dropped.contains(name) {
+        if options.dropped.contains(name) && !upgrade::can_start_anew(name, &ledger.catalog, &item)
+        {
             return Err(Error::usage(format!(
                 "--drop-state {name}: the job still uses that {}; to start it afresh, give it \
                  another name in the job",

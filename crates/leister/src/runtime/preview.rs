@@ -11,7 +11,7 @@ pub enum Fate {
     Kept,
     /// It starts empty.
     New,
-    /// The job no longer has it, and runs only with `--drop-state`.
+    /// The job has no use for what is there, and runs only with `--drop-state`.
     Dropped,
     /// The job is refused, for this reason.
     Refused(String),
@@ -23,6 +23,7 @@ pub(crate) fn preview(parts: &Parts, before: &Catalog) -> Vec<(&'static str, Str
     let mut fates = Vec::from_iter(catalog::items(parts, 0).map(|(name, item)| {
         let fate = match (old.remove(name), &item) {
             (None, _) => Fate::New,
+            _ if upgrade::can_start_anew(name, before, &item) => Fate::Dropped,
             (Some(Item::State { shape: was, .. }), Item::State { shape, .. }) => {
                 upgrade::expect_same_meaning(name, &was, shape)
                     .map_or_else(|error| Fate::Refused(error.to_string()), |()| Fate::Kept)

@@ -1,7 +1,7 @@
 //! Whether a changed job can keep the rows of its states, and how they must be rewritten.
 
 use super::dataflow::Parts;
-use crate::changelog::ledger::Catalog;
+use crate::changelog::ledger::{Catalog, Item};
 use crate::changelog::shape::Shape;
 use crate::error::{Error, Result, contain};
 use crate::state::View;
@@ -40,6 +40,16 @@ fn cannot_keep(name: &str, why: impl Display) -> Error {
     ))
 }
 
+/// Whether a state has a new meaning and nothing else is named after it, so that `--drop-state` can
+/// empty it.
+pub(super) fn can_start_anew(name: &str, before: &Catalog, now: &Item) -> bool {
+    let has_parts = before.items.keys().any(|it| it.split_once('.').is_some_and(|it| it.0 == name));
+    match (before.state(name), now) {
+        (Ok((_, old)), Item::State { shape, .. }) => old.meaning != shape.meaning && !has_parts,
+        _ => false,
+    }
+}
+
 pub(super) fn expect_same_meaning(name: &str, old: &Shape, new: &Shape) -> Result<()> {
     if (old.kind, &old.meaning) == (new.kind, &new.meaning) {
         return Ok(());
@@ -55,6 +65,14 @@ pub(super) fn migrations(parts: &Parts, before: &Catalog, now: &Catalog) -> Resu
         let Some((_, old)) = before.state(name).ok().filter(|(old, _)| *old == id) else {
             continue;
         };
+        if can_start_anew(name, before, &now.items[name]) {
+            return Err(Error::usage(format!(
+                "the state {name:?} was {}, and is now {}; nothing has been changed, so go back to the \
+                 old job, or pass --drop-state {name} to start it empty",
+                old.describe(),
+                shape.describe()
+            )));
+        }
         expect_same_meaning(name, old, shape)?;
         let convert = state.part.migrations.get(&old.version).cloned();
         let convert = convert.filter(|_| old.version != shape.version);

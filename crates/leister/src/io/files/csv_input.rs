@@ -57,6 +57,7 @@ impl<T: DeserializeOwned> CsvRecords<T> {
             names: names.iter().map(|&name| name.to_owned()).collect(),
             kinds: Self::kinds(names, count.unwrap_or(0)),
             delimiter_option: "give the job .delimiter(…)",
+            no_header_option: "give the job .header(false)",
             ..CsvColumns::default()
         };
         Self { columns, decimal_comma: None, warning: Once::new(), records: PhantomData }

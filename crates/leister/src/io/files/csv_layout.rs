@@ -25,6 +25,8 @@ pub struct CsvColumns {
     pub header: Option<bool>,
     /// How the job can be given a delimiter, for errors.
     pub delimiter_option: &'static str,
+    /// How it can be told that there is no header.
+    pub no_header_option: &'static str,
 }
 
 /// A row of the sample, and where it ends.
@@ -33,6 +35,10 @@ type Row = (Vec<String>, usize);
 /// What is compared of a column's name: `User ID` is `user_id`.
 fn letters(name: &str) -> impl Iterator<Item = char> {
     name.chars().filter(|c| !c.is_whitespace() && !"_-\"".contains(*c)).flat_map(char::to_lowercase)
+}
+
+fn has_number(cells: &[String]) -> bool {
+    cells.iter().any(|cell| cell.trim_start().starts_with(|c: char| c.is_ascii_digit() || c == '-'))
 }
 
 fn filled(cells: &[String]) -> usize {
@@ -77,10 +83,8 @@ impl CsvColumns {
                 .enumerate()
                 .filter(|(own, place)| **place == Some(*own))
                 .count();
-            let has_number = cells.iter().any(|cell| {
-                cell.trim_start().starts_with(|c: char| c.is_ascii_digit() || c == '-')
-            });
-            2 * named(cells) > all || (at == 0 && all > 0 && 2 * in_place == all && !has_number)
+            2 * named(cells) > all
+                || (at == 0 && all > 0 && 2 * in_place == all && !has_number(cells))
         };
         let at = (0..rows.len()).find(|&at| is_header(at, &rows[at].0))?;
         let header = &rows[at].0;
@@ -136,6 +140,17 @@ impl CsvColumns {
             )));
         }
 
+        if let (None, None, Some((cells, _))) = (header, self.header, first_rows.first())
+            && let Some(at) = self.places(cells).into_iter().flatten().next()
+            && !has_number(cells)
+        {
+            return Err(Error::input(format!(
+                "the first row has the name {:?}, but not most of {:?}; if it is a header, rename its \
+                 columns or the job's, and if not, {}",
+                cells[at], self.names, self.no_header_option
+            )));
+        }
+
         let mut layout =
             Layout { framing: Framing::Csv(*delimiter), western: true, ..Layout::default() };
         let at = header.map(|(_, at)| at).or((self.header == Some(true)).then_some(0));
@@ -175,6 +190,18 @@ impl CsvColumns {
 
 fn has_only_decimal_commas(cell: &str) -> bool {
     !cell.contains(',') || super::spelling::plain_number(cell, Some(true)).is_ok()
+}
+
+/// Whether text follows a quote that closes a field.
+fn has_stray_quote(row: &[u8], delimiter: u8) -> bool {
+    let is_edge =
+        |byte: Option<&u8>| byte.is_none_or(|it| [delimiter, b'\r', b'\n', b'"'].contains(it));
+    let mut is_quoted = false;
+    memchr::memchr_iter(b'"', row).any(|at| {
+        let closes = is_quoted;
+        is_quoted = !closes && is_edge(row[..at].last());
+        closes && !is_edge(row.get(at + 1))
+    })
 }
 
 /// A row without the spaces between its delimiters and its opening quotes, which hide those.
@@ -231,6 +258,9 @@ impl Piece<'_> {
                     }
                     false => Error::input("a quote in this row is never closed"),
                 })
+            } else if row.as_slice().contains(&b'\n') && has_stray_quote(raw, delimiter) {
+                let why = "a quote in this row runs on into a later one; close it, or double it";
+                Err(Error::input(why).firm())
             } else if row.as_slice().len() > MAX_LINE_BYTES {
                 Err(text_line::too_long())
             } else if (row.as_slice().trim_ascii().is_empty() && !raw.contains(&b'"'))

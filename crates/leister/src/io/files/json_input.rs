@@ -109,9 +109,16 @@ fn respell<T: DeserializeOwned>(record: &str, mut error: serde_json::Error) -> R
 pub fn explain_json(error: &serde_json::Error, record: &str) -> Error {
     let text = error.to_string();
     let problem = text.rsplit_once(" at line ").map_or(&*text, |(problem, _)| problem);
-    let hint = match error.is_eof() || record.starts_with('[') {
-        true => "; each line must hold one whole record",
-        false => "",
+    let rest = record.get(error.column().saturating_sub(1)..).filter(|_| error.line() == 1);
+    let hint = match rest.unwrap_or_default() {
+        rest if rest.starts_with("NaN") || rest.starts_with("Infinity") => {
+            "; JSON has no NaN or Infinity, so write null or a string"
+        }
+        _ if error.is_eof() || record.starts_with('[') => "; each line must hold one whole record",
+        _ if error.is_syntax() && error.column() <= 2 && !record.starts_with('{') => {
+            "; check that the file is JSON"
+        }
+        _ => "",
     };
     let line = match error.line() {
         0 | 1 => String::new(),

@@ -71,6 +71,9 @@ impl Cursor {
     /// Fails if the file is damaged, as opposed to unfinished.
     fn check(&self, file: &Seen, is_final: bool) -> Result<()> {
         match &self.end {
+            Some(Err(error)) if error.kind() == io::ErrorKind::Unsupported => {
+                Err(Error::input(format!("{}: {error}", show(&file.path))))
+            }
             Some(Err(error))
                 if is_final
                     || (error.kind() != io::ErrorKind::UnexpectedEof
