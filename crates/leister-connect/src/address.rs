@@ -194,12 +194,23 @@ mod tests {
             "redis://:secret",
             "redis://:secret@h/x",
             "redis://:secret@a,b",
-            "postgres://h?password=secret",
+            "postgres://h?passwd=secret",
+            "postgres://h?password=secret&timeout=soon",
             "postgres://u:secret@h?sslmode=prefer",
             "redis://:secret@h?ca=x",
         ] {
             let refusal = Address::parse(url).err().expect(url).to_string();
             assert!(!refusal.contains("secret"), "{refusal}");
         }
+    }
+
+    #[test]
+    fn a_password_given_as_a_parameter_is_used_and_not_shown() {
+        let address = Address::parse("postgres://h/db?user=me&password=secret").unwrap();
+        assert!(!address.to_string().contains("secret"), "{address}");
+        assert_eq!(
+            (address.user.unwrap(), address.password.unwrap()),
+            ("me".into(), "secret".into())
+        );
     }
 }
