@@ -3,8 +3,10 @@
 pub mod counting;
 pub mod crashes;
 pub mod http;
+pub mod kafka;
 pub mod log;
 pub mod process;
+pub mod s3;
 pub mod sandbox;
 pub mod saved;
 pub mod servers;

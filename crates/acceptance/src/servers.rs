@@ -34,12 +34,21 @@ pub struct Server {
     files: Sandbox,
 }
 
-fn program(name: &str) -> PathBuf {
+/// Below the ports that the system hands to clients, one of which could take it meanwhile.
+pub(crate) fn free_port() -> u16 {
+    let is_free = |port: &u16| TcpListener::bind(("127.0.0.1", *port)).is_ok();
+    std::iter::repeat_with(|| fastrand::u16(12_000..32_000)).find(is_free).unwrap()
+}
+
+pub(crate) fn program(name: &str) -> PathBuf {
     let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
     let folders: Vec<_> =
         std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect();
-    let mut places =
-        versions.map(|version| version.path().join("bin")).chain(folders).map(|dir| dir.join(name));
+    let home = || std::env::home_dir().unwrap_or_default().join(".cache");
+    let installed =
+        std::env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from).join("leister/bin");
+    let versions = versions.map(|version| version.path().join("bin"));
+    let mut places = versions.chain([installed]).chain(folders).map(|dir| dir.join(name));
     places.find(|path| path.is_file()).unwrap_or_else(|| {
         panic!("{name} is not installed; scripts/test installs it, or says how to")
     })
@@ -57,10 +66,8 @@ impl Server {
     }
 
     fn new(kind: Kind, secure: bool) -> Self {
-        // Below the ports that the system hands to clients, one of which could take it meanwhile.
-        let is_free = |port: &u16| TcpListener::bind(("127.0.0.1", *port)).is_ok();
-        let port = std::iter::repeat_with(|| fastrand::u16(12_000..32_000)).find(is_free).unwrap();
-        let mut this = Self { kind, port, secure, process: None, files: Sandbox::default() };
+        let mut this =
+            Self { kind, port: free_port(), secure, process: None, files: Sandbox::default() };
         let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
         this.files.write("cert.pem", identity.cert.pem());
         this.files.write("key.pem", identity.signing_key.serialize_pem());

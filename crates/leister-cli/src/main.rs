@@ -2,6 +2,7 @@
 
 mod jobs;
 mod tools;
+mod upkeep;
 
 use clap::{Arg, Command, value_parser};
 use clap_complete::Shell;
@@ -27,6 +28,7 @@ fn command() -> Command {
         .after_help(EXAMPLES)
         .subcommands(jobs::commands())
         .subcommands(tools::commands())
+        .mut_subcommand("state", |state| state.subcommands(upkeep::commands()))
         .subcommand(completions)
         .subcommand_required(true)
         .arg_required_else_help(true)
@@ -44,6 +46,12 @@ fn run() -> Result<ExitCode> {
                 (args.get_one("SHELL").copied().unwrap_or(Shell::Bash), Vec::new());
             clap_complete::generate(shell, &mut command(), "leister", &mut script);
             tools::print(|out| Ok(out.write_all(&script)?))
+        }
+        "state"
+            if let Some((name, args)) = args.subcommand()
+                && upkeep::commands().iter().any(|it| it.get_name() == name) =>
+        {
+            upkeep::run(name, args)
         }
         _ => tools::answer(name, args),
     };

@@ -5,31 +5,37 @@ use leister::internal::{Question, inspect};
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
-pub fn commands() -> [Command; 2] {
+/// A command that takes a state folder.
+pub fn tool(name: &'static str, about: &'static str) -> Command {
     let folder = Arg::new("state").long("state").value_name("DIR").required(true);
     let folder = folder.help("The job's state folder").value_parser(value_parser!(PathBuf));
-    let tool =
-        |name: &'static str, about: &'static str| Command::new(name).about(about).arg(&folder);
+    Command::new(name).about(about).arg(folder)
+}
+
+pub fn key(id: &'static str, help: &'static str) -> Arg {
+    Arg::new(id).value_name("KEY").help(help).allow_negative_numbers(true)
+}
+
+pub fn commands() -> [Command; 2] {
     let name = Arg::new("NAME").required(true).help("The state's name");
-    let key = |id: &'static str, help: &'static str| {
-        Arg::new(id).value_name("KEY").help(help).allow_negative_numbers(true)
-    };
     let json = Arg::new("json").long("json").action(ArgAction::SetTrue).help("Print JSON");
     let limit = Arg::new("limit").long("limit").value_name("N").help("Print at most N rows");
-    let state = Command::new("state").about("Reads a job's committed state").subcommands([
-        tool("list", "Prints the names of the states"),
-        tool("get", "Prints the rows of some keys").args([
-            name.clone(),
-            key("KEY", "JSON, or a bare string").required(true).num_args(1..),
-        ]),
-        tool("scan", "Prints rows in key order").args([
-            name,
-            key("from", "Start at this key").long("from"),
-            key("to", "Stop before this key").long("to"),
-            limit.value_parser(value_parser!(u64)),
-        ]),
-        tool("verify", "Checks every checksum and decodes every row"),
-    ]);
+    let state = Command::new("state")
+        .about("Reads, changes and restores a job's committed state")
+        .subcommands([
+            tool("list", "Prints the names of the states"),
+            tool("get", "Prints the rows of some keys").args([
+                name.clone(),
+                key("KEY", "JSON, or a bare string").required(true).num_args(1..),
+            ]),
+            tool("scan", "Prints rows in key order").args([
+                name,
+                key("from", "Start at this key").long("from"),
+                key("to", "Stop before this key").long("to"),
+                limit.value_parser(value_parser!(u64)),
+            ]),
+            tool("verify", "Checks every checksum and decodes every row"),
+        ]);
     let example = "Example:\n  leister state get counts the --state .leister/wordcount";
     [
         tool("status", "Prints the txid, lag, sizes and positions").arg(json),

@@ -1,4 +1,4 @@
-//! Exactly-once state for Leister jobs in memcached, Redis and PostgreSQL.
+//! Exactly-once state for Leister jobs in memcached, Redis and PostgreSQL, and Kafka in and out.
 //!
 //! ```no_run
 //! use leister::aggregate::Count;
@@ -18,13 +18,15 @@
 //! # Ok::<(), leister::Error>(())
 //! ```
 //!
-//! Each database is a cargo feature of that name. All three are on by default.
+//! Each is a cargo feature of that name. All four are on by default.
 #![cfg_attr(
     not(all(feature = "memcached", feature = "postgres", feature = "redis")),
     allow(dead_code)
 )]
 
 mod address;
+#[cfg(feature = "kafka")]
+pub mod kafka;
 #[cfg(feature = "memcached")]
 mod memcached;
 #[cfg(feature = "postgres")]
@@ -37,6 +39,8 @@ mod tls;
 /// What SQL needs. It is promised to nobody else.
 #[doc(hidden)]
 pub mod internal {
+    #[cfg(feature = "kafka")]
+    pub use crate::kafka::topic::check_topic;
     pub use crate::table::{Change, TableShape, TableSink, with_login};
 }
 

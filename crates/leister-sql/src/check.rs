@@ -124,7 +124,14 @@ impl Report<'_> {
             let key = output.key.as_ref().filter(|key| !key.is_empty())?;
             Some(format!("{name}: the current row for each {}", output.relation.texts(key)))
         });
-        groups.chain(outputs).collect()
+        let keyed = self
+            .nodes
+            .tables()
+            .filter(|it| it.connector.updates() && plan.settings.state_ttl.is_zero());
+        let tables = keyed.filter_map(|table| {
+            Some(format!("{}: the current row for each key", table.schema.rows_state()?))
+        });
+        tables.chain(groups).chain(outputs).collect()
     }
 }
 

@@ -3,6 +3,7 @@
 //! It has no public API: what the command needs is hidden, and their versions are locked together.
 
 // The layers, from the top. Each imports only from those below it.
+mod export;
 mod job;
 
 mod check;
@@ -21,5 +22,7 @@ mod data;
 
 mod mistake;
 
+#[doc(hidden)]
+pub use export::{ExportFormat, export};
 #[doc(hidden)]
 pub use job::{STACK_BYTES, SqlJob};

@@ -104,8 +104,9 @@ impl Error {
 
     pub(crate) fn damaged(path: &Path, what: impl Display) -> Self {
         Self::state(format!(
-            "{}: the state is damaged ({what}); restore the state folder from a copy, or pass \
-             --fresh to discard it and read the input again",
+            "{}: the state is damaged ({what}); restore the state folder from a copy (if the job \
+             has a --changelog, just remove the folder), or pass --fresh to discard all state and \
+             read the input again",
             path.display()
         ))
     }

@@ -56,6 +56,9 @@ mod clock;
 mod error;
 mod fault;
 mod hint;
+#[cfg(feature = "kafka")]
+mod kafka;
+mod progress;
 mod sync;
 
 pub use api::{
@@ -64,7 +67,7 @@ pub use api::{
 };
 #[doc(hidden)]
 pub use app::internal;
-pub use app::{App, Args, Server};
+pub use app::{App, Args, Server, stored};
 pub use codec::{Data, Key, Record};
 pub use error::{Error, ErrorKind, Result};
 pub use io::{BatchInfo, Emitter, files, outside, sink, spout};

@@ -1,12 +1,14 @@
 //! Leister as its users meet it. One binary, so that it links once.
 
 mod bad_input;
+mod changelog;
 mod command;
 mod databases;
 mod dead_letters;
 mod examples;
 mod files;
 mod joins;
+mod kafka;
 mod keyed;
 mod kill;
 mod memory;

@@ -5,8 +5,10 @@ mod databases;
 mod edits;
 mod files;
 mod folder;
+mod kafka;
 mod refusals;
 mod tools;
+mod upkeep;
 
 use leister::{Result, Topology};
 use leister_acceptance::process::{Ended, Process};

@@ -74,7 +74,10 @@ const MISTAKES: &[(&str, &str)] = &[
         "SELECT a.n FROM hits a LEFT JOIN hits b ON a.ts = b.ts AND ^a.n < b.n",
         "the ON of an outer join",
     ),
-    ("^SELECT SUM(c) FROM (SELECT COUNT(*) AS c FROM hits GROUP BY n)", "over the updating result"),
+    (
+        "^SELECT MAX(c) FROM (SELECT COUNT(*) AS c FROM hits GROUP BY n)",
+        "MAX over the updating result",
+    ),
     ("^SELECT name FROM hits UNION ALL SELECT n FROM hits", "CAST them to one type"),
     ("SELECT n FROM TUMBLE(TABLE hits, DESCRIPTOR(^seen), INTERVAL '1' HOUR)", "has no watermark"),
     ("SELECT n FROM ^TUMBLE(TABLE hits, DESCRIPTOR(ts), INTERVAL '1' MONTH)", "days or less"),

@@ -1,7 +1,7 @@
 //! The file formats, and their options.
 
-use super::Schema;
 use super::options::{Options, choose};
+use super::{Column, Schema};
 use crate::data::text::Reading;
 use crate::data::types::Type;
 use crate::mistake::{Result, refuse};
@@ -20,6 +20,7 @@ pub(crate) struct Format {
 pub(super) enum Kind {
     Csv(Csv),
     Json { iso: bool },
+    Debezium { iso: bool },
     Raw,
     Parquet,
 }
@@ -52,41 +53,108 @@ fn delimiter(text: &str) -> Result<u8> {
 
 impl Format {
     pub(super) fn new(schema: &Schema, options: &mut Options, zone: &TimeZone) -> Result<Self> {
-        let name = options.need("format", "csv", |name| {
-            choose("format", name, &["csv", "json", "parquet", "raw"])
-        })?;
-        let mut habits = Habits::default();
-        if ["csv", "json"].contains(&name) {
-            habits.day_first = options
-                .choice(&format!("{name}.date-order"), &["dmy", "mdy"])?
-                .map(|it| it == "dmy");
+        let this = Self::among(&["csv", "json", "parquet", "raw"], schema, "", options, zone)?;
+        if matches!(this.kind, Kind::Raw) && !schema.physical().map(|it| &it.ty).eq([&Type::Utf8]) {
+            refuse!("the format raw needs exactly one column, a STRING, which holds each line");
+        } else if schema.physical().next().is_none() {
+            refuse!("the table needs a column that is in its files");
         }
+        Ok(this)
+    }
+
+    /// For a message's key or value, whose options start with `prefix`.
+    pub(super) fn for_messages(
+        schema: &Schema,
+        prefix: &str,
+        options: &mut Options,
+        zone: &TimeZone,
+    ) -> Result<Self> {
+        let this =
+            Self::among(&["csv", "debezium-json", "json", "raw"], schema, prefix, options, zone)?;
+        let is_raw =
+            |it: &Column| matches!(it.ty, Type::Utf8 | Type::Binary | Type::Int32 | Type::Int64);
+        match (&this.kind, &schema.columns[..]) {
+            (Kind::Raw, [column]) if is_raw(column) => Ok(this),
+            (Kind::Raw, _) => {
+                refuse!("the format raw needs exactly one column: STRING, BYTES, INT or BIGINT")
+            }
+            (Kind::Csv(Csv { header: Some(true), .. }), _) => {
+                refuse!("a message has no header row")
+            }
+            _ => Ok(this),
+        }
+    }
+
+    fn among(
+        names: &[&'static str],
+        schema: &Schema,
+        prefix: &str,
+        options: &mut Options,
+        zone: &TimeZone,
+    ) -> Result<Self> {
+        let name = options
+            .need(&format!("{prefix}format"), "csv", |name| choose("format", name, names))?;
+        let (mut habits, own) =
+            (Habits::default(), |option: &str| format!("{prefix}{name}.{option}"));
+        if !["parquet", "raw"].contains(&name) {
+            habits.day_first =
+                options.choice(&own("date-order"), &["dmy", "mdy"])?.map(|it| it == "dmy");
+        }
+        let mut iso = || {
+            let standard = options.choice(&own("timestamp-format.standard"), &["SQL", "ISO-8601"]);
+            standard.map(|it| it == Some("ISO-8601"))
+        };
         let kind = match name {
             "csv" => {
                 schema.expect_flat("CSV")?;
                 habits.decimal_comma =
-                    options.choice("csv.decimal-separator", &[",", "."])?.map(|it| it == ",");
+                    options.choice(&own("decimal-separator"), &[",", "."])?.map(|it| it == ",");
                 Kind::Csv(Csv {
-                    delimiter: options.get("csv.field-delimiter", delimiter)?,
-                    header: options.flag("csv.header")?,
-                    null: options.text("csv.null-literal"),
-                    escapes_formulas: options.flag("csv.escape-formulas")?.unwrap_or(false),
+                    delimiter: options.get(&own("field-delimiter"), delimiter)?,
+                    header: options.flag(&own("header"))?,
+                    null: options.text(&own("null-literal")),
+                    escapes_formulas: options.flag(&own("escape-formulas"))?.unwrap_or(false),
                 })
             }
-            "json" => Kind::Json {
-                iso: options.choice("json.timestamp-format.standard", &["SQL", "ISO-8601"])?
-                    == Some("ISO-8601"),
-            },
-            "raw" if schema.physical().map(|it| &it.ty).eq([&Type::Utf8]) => Kind::Raw,
-            "raw" => {
-                refuse!("the format raw needs exactly one column, a STRING, which holds each line")
+            "json" => Kind::Json { iso: iso()? },
+            "debezium-json" => {
+                let iso = iso()?;
+                // Each message shows whether it has one.
+                options.flag(&own("schema-include"))?;
+                Kind::Debezium { iso }
             }
+            "raw" => Kind::Raw,
             _ => Kind::Parquet,
         };
-        if schema.physical().next().is_none() {
-            refuse!("the table needs a column that is in its files");
-        }
         Ok(Self { kind, reading: Reading { zone: zone.clone(), habits, format: Some(name) } })
+    }
+
+    pub(super) fn json(zone: &TimeZone) -> Self {
+        let mut this = Self::plain("json", Kind::Json { iso: false });
+        this.reading.zone = zone.clone();
+        this
+    }
+
+    pub(super) fn is_debezium(&self) -> bool {
+        matches!(self.kind, Kind::Debezium { .. })
+    }
+
+    fn plain(name: &'static str, kind: Kind) -> Self {
+        Self {
+            kind,
+            reading: Reading { zone: TimeZone::UTC, habits: Habits::default(), format: Some(name) },
+        }
+    }
+
+    pub fn csv_with_header(escapes_formulas: bool) -> Self {
+        Self::plain(
+            "csv",
+            Kind::Csv(Csv { delimiter: None, header: Some(true), null: None, escapes_formulas }),
+        )
+    }
+
+    pub fn parquet() -> Self {
+        Self::plain("parquet", Kind::Parquet)
     }
 
     pub(super) fn name(&self) -> &'static str {

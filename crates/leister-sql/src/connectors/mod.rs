@@ -3,6 +3,8 @@
 mod database;
 mod datagen;
 mod formats;
+pub(crate) mod kafka;
+mod messages;
 mod object;
 mod options;
 mod parquet;
@@ -10,6 +12,7 @@ pub(crate) mod print;
 mod reader;
 mod writer;
 
+pub(crate) use formats::Format;
 pub(crate) use writer::Writer;
 
 use crate::data::Row;
@@ -17,7 +20,6 @@ use crate::data::types::Type;
 use crate::mistake::{Mistake, Result, refuse};
 use crate::syntax::statements::Setting;
 use arrow::datatypes::{Field, Fields};
-use formats::Format;
 use jiff::tz::TimeZone;
 use leister::{Stream, Topology, internal};
 use options::Options;
@@ -25,7 +27,17 @@ use reader::Reader;
 use sqlparser::tokenizer::Span;
 use std::path::PathBuf;
 
-const NAMES: [&str; 7] = ["blackhole", "datagen", "filesystem", "jdbc", "print", "redis", "stdin"];
+const NAMES: [&str; 9] = [
+    "blackhole",
+    "datagen",
+    "filesystem",
+    "jdbc",
+    "kafka",
+    "print",
+    "redis",
+    "stdin",
+    "upsert-kafka",
+];
 
 /// A table's columns that are not computed.
 #[derive(Clone)]
@@ -45,6 +57,12 @@ pub(crate) struct Column {
     pub place: Span,
 }
 
+impl Column {
+    pub fn plain(name: &str, ty: Type) -> Self {
+        Self { name: name.to_owned(), ty, not_null: false, metadata: None, place: Span::empty() }
+    }
+}
+
 impl Schema {
     /// The columns that are in the records themselves.
     pub fn physical(&self) -> impl Iterator<Item = &Column> + Clone {
@@ -53,6 +71,14 @@ impl Schema {
 
     pub fn fields(&self) -> Fields {
         self.physical().map(|column| Field::new(&column.name, column.ty.clone(), true)).collect()
+    }
+
+    /// The places of the key's columns among all.
+    pub fn key_places(&self) -> Vec<usize> {
+        let physical = Vec::from_iter(
+            (0..self.columns.len()).filter(|&at| self.columns[at].metadata.is_none()),
+        );
+        self.key.iter().map(|&at| physical[at]).collect()
     }
 
     fn expect_flat(&self, what: &str) -> Result<()> {
@@ -73,6 +99,7 @@ pub(crate) enum Connector {
     Print { prefix: String },
     Blackhole,
     Database(database::Target),
+    Kafka(Box<kafka::Topic>),
 }
 
 impl Connector {
@@ -91,20 +118,29 @@ impl Connector {
                 prefix: options.text("print-identifier").map_or(String::new(), |it| it + "> "),
             },
             "blackhole" => Self::Blackhole,
+            "kafka" | "upsert-kafka" => Self::Kafka(Box::new(kafka::Topic::new(
+                name != "kafka",
+                schema,
+                &mut options,
+                zone,
+            )?)),
             _ => Self::Database(database::Target::new(name, schema, &mut options)?),
         };
         if matches!(&connector, Self::Stdin(format) if format.name() == "parquet") {
             refuse!("Parquet cannot be read from a pipe; give a path");
         }
         for column in &schema.columns {
-            reader::check_metadata(column, name == "filesystem")?;
+            match connector {
+                Self::Kafka(_) => messages::check_metadata(column)?,
+                _ => reader::check_metadata(column, name == "filesystem")?,
+            }
         }
         options.finish().map(|()| connector)
     }
 
     pub fn expect_readable(&self, schema: &Schema) -> Result<()> {
         match self {
-            Self::Files(..) | Self::Stdin(_) | Self::Datagen(_) => Ok(()),
+            Self::Files(..) | Self::Stdin(_) | Self::Datagen(_) | Self::Kafka(_) => Ok(()),
             _ => refuse!(
                 "{} can only be inserted into, since it is {}",
                 schema.name,
@@ -118,6 +154,7 @@ impl Connector {
             Self::Stdin(_) | Self::Datagen(_) => {
                 refuse!("{} can only be read, since it is {}", schema.name, self.describe())
             }
+            Self::Kafka(topic) => topic.expect_writable(),
             _ => Ok(()),
         }
     }
@@ -125,6 +162,12 @@ impl Connector {
     /// Whether it takes updates with no key.
     pub fn takes_any_change(&self) -> bool {
         matches!(self, Self::Print { .. } | Self::Blackhole)
+            || matches!(self, Self::Kafka(topic) if topic.takes_any_change())
+    }
+
+    /// Whether reading it gives changes to rows, and not only new ones.
+    pub fn updates(&self) -> bool {
+        matches!(self, Self::Kafka(topic) if topic.updates())
     }
 
     /// Whether its input never ends, even without `--follow`.
@@ -140,6 +183,7 @@ impl Connector {
             Self::Print { .. } => "printed".into(),
             Self::Blackhole => "discarded".into(),
             Self::Database(target) => target.describe(),
+            Self::Kafka(topic) => topic.describe(),
         }
     }
 
@@ -160,6 +204,7 @@ impl Connector {
                 topology.stream(name, internal::stdin_as(Reader::new(schema, format, wanted)))
             }
             Self::Datagen(generator) => topology.stream(name, generator.spout(wanted)),
+            Self::Kafka(topic) => topic.read(topology, name, schema, wanted),
             _ => unreachable!("the plan has checked that it can be read"),
         }
     }

@@ -48,6 +48,14 @@ impl Options {
         })
     }
 
+    pub fn has(&self, key: &str) -> bool {
+        self.left.iter().any(|it| it.key == key)
+    }
+
+    pub fn starting_with(&self, prefix: &str) -> Vec<String> {
+        self.left.iter().map(|it| it.key.clone()).filter(|key| key.starts_with(prefix)).collect()
+    }
+
     pub fn text(&mut self, key: &str) -> Option<String> {
         self.get(key, |text| Ok(text.to_owned())).ok().flatten()
     }
@@ -70,8 +78,12 @@ impl Options {
     pub fn finish(self) -> Result<()> {
         let Some(Setting { key, key_place, .. }) = self.left.first() else { return Ok(()) };
         let instead = match key.split_once('.').map_or("", |(_, rest)| rest) {
-            "ignore-parse-errors" => "pass --dead-letters DIR, which keeps the bad records",
+            rest if rest.ends_with("ignore-parse-errors") => {
+                "pass --dead-letters DIR, which keeps the bad records"
+            }
             "monitor-interval" => "pass --follow",
+            "topic-partition-discovery.interval" => "new partitions are found within a second",
+            "startup.specific-offsets" => "run the job once, and then use `leister state seek`",
             "ignore-first-line" => {
                 "a header is recognised by its names, or give 'csv.header' = 'true'"
             }

@@ -12,7 +12,7 @@ use std::sync::{Mutex, PoisonError};
 use unicode_width::UnicodeWidthStr;
 
 /// Flink's signs for each `Change`.
-const SIGNS: [&str; 3] = ["+I", "-U", "+U"];
+const SIGNS: [&str; 4] = ["+I", "-U", "+U", "-D"];
 /// A longer value sticks out of its column.
 const MAX_WIDTH: usize = 60;
 

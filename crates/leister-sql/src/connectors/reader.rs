@@ -10,6 +10,7 @@ use crate::data::{Row, Value};
 use crate::mistake::{self, Mistake};
 use leister::internal::{self, CellKind, CsvColumns, Decoder, Layout, Piece, Sample};
 use leister::{Emitter, Error, Result};
+use std::borrow::Cow;
 use std::io::Read;
 use std::sync::Once;
 
@@ -19,7 +20,7 @@ pub(super) fn check_metadata(column: &Column, is_file: bool) -> mistake::Result<
     let ty = match column.metadata.as_deref() {
         None => return Ok(()),
         Some(_) if !is_file => {
-            return Err(Mistake::new("only the filesystem connector has metadata").at(column.place));
+            return Err(Mistake::new("only files and Kafka have metadata").at(column.place));
         }
         Some("file.name" | "file.path") => Type::Utf8,
         Some("file.size") => Type::Int64,
@@ -203,38 +204,85 @@ impl Reader {
     fn decode_json(&self, piece: &Piece, reading: &Reading, out: &mut Emitter<Row>) {
         let (blank, mut is_plain) = (self.blank_row(piece), true);
         piece.each_text(out, |text, out| {
-            let (mut row, mut failure) = (self.start_row(&blank), None);
-            let mut pick = |plain| {
-                object::pick(text, &self.members, plain, |at, found| {
-                    let Wanted { column, in_row, .. } = &self.wanted[at];
-                    match found {
-                        Found::Plain(value) => row[*in_row] = value,
-                        Found::Unparsed(own) => match json::read(own, &column.ty, reading) {
-                            Ok(value) => row[*in_row] = value,
-                            Err(why) => {
-                                _ = failure.get_or_insert_with(|| why.in_column(&column.name))
-                            }
-                        },
-                    }
-                })
-            };
-            if !is_plain || pick(true).is_err() {
-                match pick(false) {
-                    Ok(()) => is_plain = false,
-                    Err(_) if text.trim_ascii().is_empty() => return Ok(false),
-                    Err(error) => return Err(internal::explain_json(&error, text)),
-                }
+            let mut row = self.start_row(&blank);
+            let is_record = self.fill_from_json(text, reading, &mut is_plain, &mut row)?;
+            if is_record {
+                out.emit(row);
             }
-            if json::is_too_deep(text) {
-                return Err(Error::input(format!(
-                    "the record is nested more than {} deep",
-                    json::MAX_DEPTH
-                )));
-            }
-            failure.map_or_else(|| self.check_nulls(&row), Err)?;
-            out.emit(row);
-            Ok(true)
+            Ok(is_record)
         });
+    }
+
+    /// Says whether there is a record. `is_plain` is cleared once a `BIGINT` needs the slow way.
+    #[inline]
+    fn fill_from_json(
+        &self,
+        text: &str,
+        reading: &Reading,
+        is_plain: &mut bool,
+        row: &mut Row,
+    ) -> Result<bool> {
+        let mut failure = None;
+        let mut pick = |plain| {
+            object::pick(text, &self.members, plain, |at, found| {
+                let Wanted { column, in_row, .. } = &self.wanted[at];
+                match found {
+                    Found::Plain(value) => row[*in_row] = value,
+                    Found::Unparsed(own) => match json::read(own, &column.ty, reading) {
+                        Ok(value) => row[*in_row] = value,
+                        Err(why) => _ = failure.get_or_insert_with(|| why.in_column(&column.name)),
+                    },
+                }
+            })
+        };
+        if !*is_plain || pick(true).is_err() {
+            match pick(false) {
+                Ok(()) => *is_plain = false,
+                Err(_) if text.trim_ascii().is_empty() => return Ok(false),
+                Err(error) => return Err(internal::explain_json(&error, text)),
+            }
+        }
+        if json::is_too_deep(text) {
+            return Err(Error::input(format!(
+                "the record is nested more than {} deep",
+                json::MAX_DEPTH
+            )));
+        }
+        failure.map_or_else(|| self.check_nulls(row), Err).map(|()| true)
+    }
+
+    /// The row in a message's key or value.
+    pub fn message(&self, bytes: &[u8]) -> Result<Row> {
+        let (reading, blank) =
+            (&self.format.reading, Row::from_elem(Value::Null, self.wanted.len()));
+        let text = || {
+            str::from_utf8(bytes)
+                .map(|it| it.trim_start_matches('\u{feff}'))
+                .map_err(|_| Error::input("it is not UTF-8"))
+        };
+        match &self.format.kind {
+            Kind::Raw => self.fill(&blank, |_, ty| raw(bytes, ty).map_err(Unreadable::new)),
+            Kind::Csv(csv) => {
+                let cells =
+                    cells(text()?.trim_end_matches(['\r', '\n']), csv.delimiter.unwrap_or(b','))?;
+                if cells.len() != self.csv.names.len() {
+                    return Err(Error::input(format!(
+                        "it has {} fields, and {} are expected",
+                        cells.len(),
+                        self.csv.names.len()
+                    )));
+                }
+                self.fill(&blank, |at, ty| match &*cells[self.wanted[at].physical] {
+                    cell if csv.null.as_deref() == Some(cell) => Ok(Value::Null),
+                    cell => reading.cell(cell, ty),
+                })
+            }
+            _ => {
+                let mut row = blank;
+                let is_record = self.fill_from_json(text()?, reading, &mut true, &mut row)?;
+                is_record.then_some(row).ok_or_else(|| Error::input("it is empty"))
+            }
+        }
     }
 
     /// A field that is missing is null, which would hide a misspelt column.
@@ -255,13 +303,48 @@ impl Reader {
     }
 }
 
+/// Numbers are big-endian, as Kafka's serializers write them.
+fn raw(bytes: &[u8], ty: &Type) -> Result<Value, String> {
+    let number = match ty {
+        Type::Binary => return Ok(Value::Bytes(bytes.into())),
+        Type::Utf8 => {
+            return str::from_utf8(bytes)
+                .map(Value::text)
+                .map_err(|_| "it is not UTF-8; declare it as BYTES".into());
+        }
+        Type::Int32 => bytes.try_into().map(|it| i32::from_be_bytes(it).into()),
+        _ => bytes.try_into().map(i64::from_be_bytes),
+    };
+    number
+        .map(Value::Int)
+        .map_err(|_| format!("{} bytes are no raw {}", bytes.len(), types::name(ty)))
+}
+
+/// The cells of one row of CSV.
+fn cells(row: &str, delimiter: u8) -> Result<Vec<Cow<'_, str>>> {
+    if !row.contains(['"', '\n']) {
+        return Ok(row.split(char::from(delimiter)).map(Cow::from).collect());
+    }
+    let mut reader = csv::ReaderBuilder::new()
+        .delimiter(delimiter)
+        .has_headers(false)
+        .flexible(true)
+        .from_reader(row.as_bytes());
+    match &reader.records().collect::<Result<Vec<_>, _>>().map_err(Error::input)?[..] {
+        [cells] if row.matches('"').count().is_multiple_of(2) => {
+            Ok(cells.iter().map(|cell| cell.to_owned().into()).collect())
+        }
+        _ => Err(Error::input("it is not one row of CSV with its quotes closed")),
+    }
+}
+
 impl Decoder for Reader {
     type Record = Row;
 
     fn detect(&self, sample: &Sample) -> Result<Option<Layout>> {
         match self.format.kind {
             Kind::Csv(_) => self.csv.detect(sample),
-            Kind::Json { .. } => {
+            Kind::Json { .. } | Kind::Debezium { .. } => {
                 if sample.bytes.contains(&b'}') {
                     self.warning.call_once(|| self.warn_of_missing_names(sample));
                 }
@@ -277,7 +360,9 @@ impl Decoder for Reader {
         reading.habits.decimal_comma = reading.habits.decimal_comma.or(found.decimal_comma);
         match &self.format.kind {
             Kind::Csv(csv) => self.decode_csv(piece, csv, &reading, out)?,
-            Kind::Json { .. } | Kind::Parquet => self.decode_json(piece, &reading, out),
+            Kind::Json { .. } | Kind::Debezium { .. } | Kind::Parquet => {
+                self.decode_json(piece, &reading, out)
+            }
             Kind::Raw => {
                 let blank = self.blank_row(piece);
                 piece.each_text(out, |line, out| {

@@ -71,14 +71,31 @@ impl Writer {
         }
     }
 
-    fn write(&self, row: &Row, out: &mut Vec<u8>) -> Result<()> {
+    /// Appends a message's key or value, unless it is null.
+    pub(super) fn message(&self, row: &[Value], out: &mut Vec<u8>) -> Result<bool> {
+        match (&self.format.kind, &row[0]) {
+            (Kind::Raw, Value::Null) => return Ok(false),
+            (Kind::Raw, Value::Int(number)) => {
+                let skipped = if *self.fields[0].data_type() == Type::Int32 { 4 } else { 0 };
+                out.extend(&number.to_be_bytes()[skipped..]);
+            }
+            (Kind::Raw, value) => out
+                .extend(value.as_bytes().or(value.as_str().map(str::as_bytes)).unwrap_or_default()),
+            _ => self.write(row, out).map(|()| _ = out.pop())?,
+        }
+        Ok(true)
+    }
+
+    fn write(&self, row: &[Value], out: &mut Vec<u8>) -> Result<()> {
         match &self.format.kind {
             Kind::Csv(csv) => self.write_csv(
                 csv,
                 row.iter().zip(self.fields.iter().map(|it| it.data_type())),
                 out,
             ),
-            Kind::Json { iso } => json::write_row(row, &self.fields, *iso, out),
+            Kind::Json { iso } | Kind::Debezium { iso } => {
+                json::write_row(row, &self.fields, *iso, out)
+            }
             Kind::Raw => match row[0].as_str().unwrap_or_default() {
                 line if line.contains('\n') => {
                     return Err(Error::input(format!(

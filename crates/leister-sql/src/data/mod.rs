@@ -1,6 +1,7 @@
 //! SQL's types and values, and their forms in Arrow, text and JSON.
 
 pub(crate) mod arrays;
+mod change;
 pub(crate) mod decimal;
 pub(crate) mod json;
 mod parts;
@@ -9,4 +10,5 @@ pub(crate) mod time;
 pub(crate) mod types;
 mod value;
 
+pub(crate) use change::Change;
 pub(crate) use value::{Row, Value};

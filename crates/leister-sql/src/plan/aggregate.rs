@@ -6,8 +6,8 @@ use super::describe;
 use super::lower::Lowering;
 use super::relation::{Groups, Identity, Node, Relation, Role, Slot, Step, Windowing};
 use crate::data::time;
-use crate::data::types::{self, Type};
-use crate::functions::aggregates::Aggregate;
+use crate::data::types;
+use crate::functions::aggregates::{Aggregate, Kind};
 use crate::functions::windows::Shape;
 use crate::mistake::{At, Mistake, Result, refuse};
 use datafusion_expr::{Expr, LogicalPlan};
@@ -35,7 +35,7 @@ impl Lowering<'_> {
         let window_slots = window.as_ref().map_or(0..0, |window| window.first..window.first + 3);
         let keys =
             Vec::from_iter(all_keys.iter().copied().filter(|slot| !window_slots.contains(slot)));
-        input.expect_appending("a GROUP BY").at(place)?;
+        input.expect_complete().at(place)?;
 
         let mut slots = Vec::from_iter(
             keys.iter().map(|&slot| Slot { role: Role::Plain, ..input.slots[slot].clone() }),
@@ -46,6 +46,11 @@ impl Lowering<'_> {
         slots.extend_from_slice(&input.slots[window_slots.clone()]);
         let (mut read, mut aggregates, mut meanings) = (keys.clone(), Vec::new(), Vec::new());
         for (aggregate, argument) in calls.iter().filter_map(Aggregate::of) {
+            if aggregate.is_distinct
+                || !matches!(aggregate.kind, Kind::Count | Kind::Sum | Kind::Average)
+            {
+                input.expect_appending(&aggregate.name).at(place)?;
+            }
             let argument = input.translate(argument, schema)?;
             let text = format!(
                 "{}({})",
@@ -63,8 +68,10 @@ impl Lowering<'_> {
             aggregates.push((aggregate.clone(), argument.constant()));
             read.extend(argument.constant().is_none().then(|| input.compute(argument)));
         }
+        read.extend(input.change);
         input.output = read;
         let mut does = format!("{} by {}", describe::list(meanings), input.typed_texts(&keys));
+        does += if input.change.is_some() { " of changes" } else { "" };
         if let Some(window) = &window {
             check_window(&input, window, &keys).at(place)?;
             let time = &input.slots[window.time];
@@ -91,12 +98,9 @@ impl Lowering<'_> {
             .map(own_slot)
             .chain(slots.len() - aggregates.len()..slots.len())
             .collect();
-        let change = (window.is_none() && !aggregates.is_empty()).then_some(slots.len());
-        slots.extend(change.map(|_| Slot {
-            ty: Type::Int8,
-            text: "change".into(),
-            role: Role::Plain,
-        }));
+        let change = (window.is_none() && (!aggregates.is_empty() || input.change.is_some()))
+            .then_some(slots.len());
+        slots.extend(change.map(|_| Slot::change()));
         let identity = Identity::new(
             self.owner,
             if window.is_some() { "windows" } else { "groups" },

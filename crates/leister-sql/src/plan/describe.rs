@@ -1,6 +1,7 @@
 //! Plans in words. States are named after hashes of these words, so they must never change.
 
 use super::relation::{Groups, Identity, Join, Node, Relation, Slot, Step, Union, slot_of};
+use crate::connectors::Schema;
 use crate::data::types::{self, Type};
 use crate::data::{arrays, text};
 use crate::functions::kernel::Kernel;
@@ -164,6 +165,19 @@ impl Identity {
                 Vec::from_iter(inputs.iter().map(|it| it.source(with_filters))).join(" and ")
             )
         });
+        // An edited filter would take back rows that it never let in.
+        let meaning =
+            if inputs.iter().any(|it| it.change.is_some()) { detail.clone() } else { meaning };
         Self { owner: owner.to_owned(), kind, meaning, detail }
+    }
+}
+
+impl Schema {
+    /// The state that holds the current rows of a table that updates, if it has a key.
+    pub fn rows_state(&self) -> Option<String> {
+        let columns =
+            list(self.columns.iter().map(|it| format!("{} {}", it.name, types::name(&it.ty))));
+        let meaning = digest(&format!("{columns} by {:?}", self.key));
+        (!self.key.is_empty()).then(|| format!("{}-rows-{meaning}", plain_name(&self.name)))
     }
 }

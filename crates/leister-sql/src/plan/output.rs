@@ -1,10 +1,10 @@
 //! Where a query's rows go, and whether they can.
 
 use super::describe::plain_name;
-use super::relation::{Change, Relation, Step, column, slots_in};
+use super::relation::{Node, Relation, Step, column, slots_in};
 use super::table::{Table, find};
-use crate::data::Value;
 use crate::data::types::{self, Type};
+use crate::data::{Change, Value};
 use crate::functions::kernel::Kernel;
 use crate::functions::{Typed, cast, logic};
 use crate::mistake::{Result, refuse};
@@ -83,7 +83,15 @@ impl Output {
             let in_key = |slot: &usize| table.schema.key.iter().any(|&at| given[at] == Some(*slot));
             let keys =
                 relation.unique.as_ref().map_or("its key".into(), |unique| relation.texts(unique));
-            if table.schema.key.is_empty() {
+            if let Node::Table(source) = &*relation.node
+                && !relation.unique.as_ref().is_some_and(|unique| unique.iter().all(in_key))
+            {
+                let source = &source.schema.name;
+                refuse!(
+                    "{source} updates its rows, so it needs a PRIMARY KEY, and {name} one that has \
+                     those columns as they are"
+                );
+            } else if table.schema.key.is_empty() {
                 refuse!(
                     "this GROUP BY updates its results, and {name} can only be appended to; give \
                      {name} a PRIMARY KEY with the columns of the GROUP BY, or group by a window"
@@ -147,7 +155,7 @@ impl Output {
         self.relation.roots(slots).iter().all(|root| unique.contains(root))
     }
 
-    /// Whether each row that is taken back is followed by one with the same key.
+    /// Whether each row that an update takes back is followed by one with the same key.
     pub fn only_replaces(&self) -> bool {
         let may_differ =
             |step: &Step| matches!(step, Step::Filter(it) if !self.is_steady(slots_in(it)));
@@ -161,9 +169,10 @@ impl Output {
     pub fn upserts(&self, is_alone: bool) -> Relation {
         let mut relation = self.relation.clone();
         let (Some(change), Some(key)) = (relation.change, &self.key) else { return relation };
-        let is_before = column(change).eq(Typed::literal(&Change::Before.into(), Type::Int8).expr);
+        let is = |it: Change| column(change).eq(Typed::literal(&it.into(), Type::Int8).expr);
+        let is_before = is(Change::Before).or(is(Change::Delete));
         if self.only_replaces() {
-            relation.steps.insert(0, Step::Filter(!is_before));
+            relation.steps.insert(0, Step::Filter(!is(Change::Before)));
         } else if is_alone && self.is_steady(key.iter().copied()) {
             for step in &mut relation.steps {
                 match step {

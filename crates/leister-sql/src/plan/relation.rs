@@ -35,17 +35,9 @@ pub(crate) struct Slot {
     pub role: Role,
 }
 
-/// What a row of an updating relation does. The last two come in pairs, in this order.
-#[derive(Clone, Copy)]
-pub(crate) enum Change {
-    Insert,
-    Before,
-    After,
-}
-
-impl From<Change> for Value {
-    fn from(change: Change) -> Self {
-        Self::Int(change as i64)
+impl Slot {
+    pub fn change() -> Self {
+        Self { ty: Type::Int8, text: "change".into(), role: Role::Plain }
     }
 }
 
@@ -98,10 +90,10 @@ pub(crate) struct Union {
 }
 
 /// It makes the keys, then a window's three columns, then the results, and last the change if it
-/// has no window but has results.
+/// has no window but has results or an input that updates.
 pub(crate) struct Groups {
     pub identity: Identity,
-    /// Its output is the keys, then the arguments that are not constant.
+    /// Its output is the keys, then the arguments that are not constant, then any change.
     pub input: Relation,
     pub keys: usize,
     /// How many slots it makes.
@@ -143,7 +135,7 @@ pub(crate) struct Relation {
     pub names: Vec<String>,
     /// Slots in which no two current rows are the same.
     pub unique: Option<Vec<usize>>,
-    /// If it updates its rows: the slot that holds each one's [`Change`].
+    /// If it updates its rows: the slot that holds each one's change.
     pub change: Option<usize>,
 }
 
@@ -283,12 +275,25 @@ impl Relation {
         Ok(())
     }
 
+    /// Where the updates of its rows come from.
+    pub fn updater(&self) -> String {
+        match &*self.node {
+            Node::Table(table) => format!("the updating table {}", table.schema.name),
+            _ => "the updating result of a GROUP BY".into(),
+        }
+    }
+
     /// Checks that it can be the input of `what`.
     pub fn expect_appending(&self, what: &str) -> Result<()> {
         if self.change.is_some() {
             refuse!(
-                "{what} over the updating result of a GROUP BY is not supported; give that GROUP \
-                 BY a window"
+                "{what} over {} is not supported{}",
+                self.updater(),
+                if matches!(*self.node, Node::Groups(_)) {
+                    "; give that GROUP BY a window"
+                } else {
+                    ""
+                }
             );
         }
         self.expect_complete()

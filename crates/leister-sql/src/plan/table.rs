@@ -16,7 +16,8 @@ use sqlparser::ast::{Expr, Ident, Spanned};
 use std::rc::Rc;
 use std::time::Duration;
 
-/// Its node makes the schema's columns and then, if it has a watermark, the event time.
+/// Its node makes the schema's columns and then, if it updates, the change, or else, if it has a
+/// watermark, the event time.
 pub(crate) struct Table {
     pub schema: Schema,
     pub connector: Connector,
@@ -104,13 +105,21 @@ impl Table {
             let delay = delay(&column.value, &values[at], expr, zone).at(column.span)?;
             let missing = format!("column {:?}: the event time is NULL", column.value);
             time.output = vec![time.compute(logic::not_null(values[at].clone(), missing, zone)?)];
+            if connector.updates() {
+                // No step that uses event time takes updates.
+                return Ok(None);
+            }
             values[at].expr = super::relation::column(slots.len());
             slots.push(Slot { role: Role::EventTime, ..time.slots[time.output[0]].clone() });
-            Ok((time, delay))
+            Ok(Some((time, delay)))
         });
-        let table =
-            Rc::new(Self { schema, connector, watermark: watermark.transpose().at(name.span)? });
-        let mut relation = Relation { names, ..Relation::new(Node::Table(table.clone()), slots) };
+        let watermark = watermark.transpose().at(name.span)?.flatten();
+        let change = connector.updates().then_some(slots.len());
+        slots.extend(change.map(|_| Slot::change()));
+        let unique = change.map(|_| schema.key_places()).filter(|key| !key.is_empty());
+        let table = Rc::new(Self { schema, connector, watermark });
+        let mut relation =
+            Relation { names, change, unique, ..Relation::new(Node::Table(table.clone()), slots) };
         relation.output = values.into_iter().map(|value| relation.compute(value)).collect();
         Ok((table, relation))
     }

@@ -42,6 +42,30 @@ fn wide(high: i64, low: u64) -> i128 {
     i128::from(high) << 64 | i128::from(low)
 }
 
+impl Accumulator {
+    /// Makes it take its rows away from what it is merged into. Only counts and sums can.
+    pub fn negate(&mut self) {
+        *self = match *self {
+            Self::Count(count) => Self::Count(-count),
+            Self::Exact(count, high, low) => {
+                let sum = -wide(high, low);
+                Self::Exact(-count, (sum >> 64) as i64, sum as u64)
+            }
+            Self::Float(count, sum, lost) => Self::Float(-count, -sum, -lost),
+            _ => unreachable!("the plan has refused all others"),
+        }
+    }
+
+    /// Whether a count or a sum has nothing left in it but rounding.
+    pub fn is_cancelled(&self) -> bool {
+        match *self {
+            Self::Count(0) | Self::Exact(0, 0, 0) => true,
+            Self::Float(0, sum, lost) => sum.is_nan() || (sum + lost).abs() <= lost.abs(),
+            _ => false,
+        }
+    }
+}
+
 impl Call {
     /// What it keeps for no rows, if it is not told to count each value once.
     pub fn plain(&self) -> Accumulator {
@@ -195,6 +219,16 @@ impl Calls {
 pub(super) trait Aggregation<T>: Combiner<T> + Clone {
     /// Adds the results to `row`.
     fn results(&self, value: &Self::Value, row: &mut Row) -> Result<()>;
+
+    /// Whether more rows have come than have been taken back.
+    fn has_rows(&self, _: &Self::Value) -> bool {
+        true
+    }
+
+    /// Whether it is as if no row had ever come.
+    fn is_empty(&self, _: &Self::Value) -> bool {
+        false
+    }
 }
 
 impl Aggregation<Keyed> for Calls {

@@ -2,12 +2,13 @@
 
 use super::Builder;
 use super::accumulators::{Accumulator, Aggregation, Calls, Keyed};
+use super::retracting::{Retracting, Signed};
 use super::shape::{Each, Keys, Picked};
 use super::tally::Tally;
-use crate::data::{Row, Value, time, types};
+use crate::data::{Change, Row, Value, time, types};
 use crate::functions::aggregates::Kind;
 use crate::functions::windows::Shape;
-use crate::plan::relation::{Change, Groups, Role, Windowing};
+use crate::plan::relation::{Groups, Role, Windowing};
 use jiff::tz::TimeZone;
 use leister::keyed::{Context, Process, StateSpec, Ttl};
 use leister::time::Windows;
@@ -31,7 +32,18 @@ impl Builder<'_> {
             .map(|it| it.time)
             .filter(|&slot| input.slots[slot].role == Role::EventTime);
         let keys = *keys;
-        let rows = if let [(call, Some(constant))] = &calls[..]
+        let rows = if input.change.is_some() {
+            let signed = Each(move |row: &mut Picked| {
+                let (key, mut rest): Keyed = (row.key(keys), row.collect());
+                let is_taken_back = rest.pop().is_some_and(|change| Change::takes_back(&change));
+                ((key, rest), is_taken_back)
+            });
+            let grouped = self
+                .select(input, &input.output, None, owner, signed)?
+                .group_by_ref(|((key, _), _): &Signed| key);
+            let calls = Retracting(Calls::new(calls));
+            self.updating(self.step(&grouped, &calls, name), calls, keys, name, |_, _| Ok(()))
+        } else if let [(call, Some(constant))] = &calls[..]
             && (call.kind, call.is_distinct, constant.is_null()) == (Kind::Count, false, false)
         {
             let grouped =
@@ -96,7 +108,7 @@ impl Builder<'_> {
         }
     }
 
-    fn state<V: Data>(&self, name: &str) -> StateSpec<V> {
+    pub(super) fn state<V: Data>(&self, name: &str) -> StateSpec<V> {
         match self.plan.settings.state_ttl {
             Duration::ZERO => StateSpec::new(name),
             ttl => StateSpec::new(name).ttl(Ttl::processing_time(ttl)),
@@ -158,30 +170,23 @@ impl Builder<'_> {
         let totals = step.value_state(self.state::<A::Value>(name));
         let changes = step.on_record(move |(key, mut partial), context| {
             sift(&mut partial, context)?;
-            let row = |value: &A::Value| {
-                let mut row = Row::from(key.key_parts(keys));
-                aggregation.results(value, &mut row).map(|()| row)
+            let row = |total: &Option<A::Value>| {
+                let row = |value| {
+                    let mut row = Row::from(key.key_parts(keys));
+                    aggregation.results(value, &mut row).map(|()| row)
+                };
+                total.as_ref().filter(|it| aggregation.has_rows(it)).map(row).transpose()
             };
-            let (before, after) = totals.update(context, |total| match total {
-                None => row(total.insert(partial)).map(|after| (None, after)),
-                Some(total) => {
-                    let before = row(total)?;
-                    aggregation.combine(total, partial)?;
-                    Ok((Some(before), row(total)?))
+            let (before, after) = totals.update(context, |total| {
+                let before = row(total)?;
+                match total {
+                    Some(total) => aggregation.combine(total, partial)?,
+                    None => *total = Some(partial),
                 }
+                total.take_if(|total| aggregation.is_empty(total));
+                row(total).map(|after| (before, after))
             })??;
-            let mut emit = |mut row: Row, change: Change| {
-                row.push(change.into());
-                context.emit(row);
-            };
-            match before {
-                None => emit(after, Change::Insert),
-                Some(before) if before != after => {
-                    emit(before, Change::Before);
-                    emit(after, Change::After);
-                }
-                Some(_) => {}
-            }
+            Change::between(before, after, |row| context.emit(row));
             Ok(())
         });
         Stream::clone(&changes)

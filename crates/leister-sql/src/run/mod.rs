@@ -7,13 +7,15 @@ mod groups;
 mod join;
 pub(crate) mod nodes;
 mod outputs;
+mod retracting;
+mod revisions;
 mod shape;
 mod sketch;
 mod tally;
 
 pub(crate) use outputs::LastWords;
 
-use crate::connectors;
+use crate::connectors::{self, Connector};
 use crate::data::{Row, Value, time};
 use crate::plan::Plan;
 use crate::plan::describe::plain_name;
@@ -112,6 +114,12 @@ impl Builder<'_> {
             (name.clone().unwrap_or_default(), |rows, count| (rows, Vec::from_iter(0..count)));
         let made = match &**node {
             Node::Single(_) => all(connectors::single_row(self.topology, &own), 0),
+            Node::Table(table)
+                if let Connector::Kafka(topic) = &table.connector
+                    && table.connector.updates() =>
+            {
+                all(self.updating_table(table, topic, &own), table.schema.columns.len() + 1)
+            }
             Node::Table(table) => self.table(table, &own, self.nodes.wanted(table))?,
             Node::Union(union) => {
                 let mut parts = union

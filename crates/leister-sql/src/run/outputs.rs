@@ -5,9 +5,9 @@ use super::shape::{Each, Picked};
 use crate::connectors::print::Printer;
 use crate::connectors::{Connector, Writer};
 use crate::data::types::{self, Type};
-use crate::data::{Row, Value, json};
+use crate::data::{Change, Row, Value, json};
 use crate::plan::describe::{digest, list, plain_name};
-use crate::plan::relation::{Change, Relation};
+use crate::plan::relation::{Node, Relation};
 use crate::plan::table::Table;
 use crate::plan::{Output, Target};
 use arrow::datatypes::{Field, Fields};
@@ -82,8 +82,12 @@ impl Builder<'_> {
         Ok(last_words)
     }
 
-    /// Whether any output needs the rows that the updates of a state take back.
+    /// Whether any output or later state needs the rows that the updates of a state take back.
     pub(super) fn needs_before(&self, state: &str) -> bool {
+        let is_own = |input: &Relation| self.nodes.name(&input.node).is_some_and(|it| it == state);
+        if self.nodes.all.iter().any(|node| matches!(node, Node::Groups(it) if it.input.change.is_some() && is_own(&it.input))) {
+            return true;
+        }
         let mut fed = self.plan.outputs.iter().filter(|output| self.feeder(output) == state);
         fed.any(|it| !it.only_replaces() || (self.is_live && matches!(it.target, Target::Screen)))
     }
@@ -116,7 +120,7 @@ impl Builder<'_> {
             None,
             owner,
             Each(move |row: &mut Picked| {
-                let is_deleted = updates && row.next() == Some(Change::Before.into());
+                let is_deleted = updates && row.next().is_some_and(|it| Change::takes_back(&it));
                 (row.key(keys), Some(row.row()).filter(|_| !is_deleted))
             }),
         )
@@ -175,6 +179,14 @@ impl Builder<'_> {
         }
         if let Connector::Database(target) = &table.connector {
             target.write(&name, &merged(inserts.iter().map(|it| self.upserts(it, owner)))?);
+        } else if let Connector::Kafka(topic) = &table.connector
+            && topic.is_upsert()
+        {
+            topic.write_upserts(
+                &name,
+                schema,
+                &merged(inserts.iter().map(|it| self.upserts(it, owner)))?,
+            );
         } else if let (Connector::Files(folder, format), false) =
             (&table.connector, schema.key.is_empty())
         {
@@ -190,6 +202,7 @@ impl Builder<'_> {
                 Connector::Files(folder, format) => {
                     rows.sink(&name, internal::output(folder, Writer::new(schema, format)))
                 }
+                Connector::Kafka(topic) => topic.write(&name, schema, &rows),
                 Connector::Print { prefix } => {
                     rows.sink(&name, Printer::changes(prefix, schema.fields(), zone))
                 }

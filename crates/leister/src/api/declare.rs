@@ -10,7 +10,8 @@ use crate::operators::keyed::{
     BroadcastState, Handle, ListState, MapState, Outbox, ReducingState, SideOutput, ValueState,
 };
 use crate::runtime::dataflow::Named;
-use crate::runtime::upgrade::{EXPIRY, StateForm};
+use crate::runtime::upgrade::StateForm;
+use crate::state::EXPIRY;
 use std::marker::PhantomData;
 use std::sync::Arc;
 

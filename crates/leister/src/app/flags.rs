@@ -68,6 +68,12 @@ pub(super) fn add_to(command: Command) -> Command {
             .value_parser(backend),
         option("dead-letters", "DIR", "Set bad and late records aside there, and go on")
             .value_parser(value_parser!(PathBuf)),
+        option(
+            "changelog",
+            "URL",
+            "Also keep the state at file:///FOLDER, s3://BUCKET/PREFIX or kafka://HOST:PORT/TOPIC",
+        )
+        .value_parser(clap::builder::NonEmptyStringValueParser::new()),
         option("http", "ADDR", "Serve queries and state; a bare port means loopback"),
         option("drop-state", "NAME", "Agree to lose state that the job no longer uses")
             .action(ArgAction::Append),
@@ -95,6 +101,9 @@ pub(super) fn read(matches: &ArgMatches, mut options: Options) -> Options {
     set::<u64, _>(matches, "memory", &mut options.memory_bytes);
     set::<Backend, _>(matches, "backend", &mut options.backend);
     options.dropped.extend(matches.get_many::<String>("drop-state").into_iter().flatten().cloned());
+    if let Some(url) = matches.get_one::<String>("changelog") {
+        options = options.changelog(url);
+    }
     options.follow |= matches.get_flag("follow");
     set::<PathBuf, _>(matches, "dead-letters", &mut options.dead_letters);
     options.keep_open |= matches.get_flag("keep-open");

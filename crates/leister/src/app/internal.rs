@@ -1,9 +1,11 @@
 //! What Leister's own crates need beyond the public API. Their versions are locked together, and
 //! nothing here is promised to anyone else.
 
+use super::stored::{Edit, StoredState};
 use crate::api::Topology;
 use crate::changelog::Recovered;
 use crate::changelog::ledger::Catalog;
+use crate::changelog::remote::{Location, Remote, savepoint};
 use crate::disk::Disk;
 use crate::error::{Error, Result};
 use crate::io::files::{Input, Output};
@@ -30,7 +32,13 @@ pub use crate::operators::chunks::Mapped;
 pub use crate::operators::output::Row as ExportRow;
 pub use crate::operators::windows::assign::last_time_showing;
 pub use crate::runtime::preview::Fate;
-pub use crate::state::Question;
+pub use crate::state::{Change, Question};
+
+/// What the Kafka connector shares with the changelog.
+#[cfg(feature = "kafka")]
+pub mod kafka {
+    pub use crate::kafka::{Consumer, PATIENCE, Producer, Reports, Settings, explain};
+}
 
 /// How long to wait for a job that is starting, or for another tool.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -54,6 +62,60 @@ pub fn inspect(root: &Path, question: &Question, out: &mut dyn Write) -> Result<
         std::thread::sleep(Duration::from_millis(20));
     }
     Ok(())
+}
+
+/// Stages a change to a stopped job's state, and says what it will do.
+pub fn stage(root: &Path, changelog: Option<&str>, change: &Change) -> Result<(Edit, String)> {
+    let mut edit =
+        changelog.into_iter().fold(StoredState::open(root)?, StoredState::with_changelog).edit()?;
+    edit.0.change(change).map(|effect| (edit, effect))
+}
+
+/// The text of a file to import.
+pub fn read_import(path: &Path) -> Result<String> {
+    match read_text(path, state::MAX_EDIT_BYTES + 1)? {
+        text if text.len() <= state::MAX_EDIT_BYTES => Ok(text),
+        _ => Err(Error::usage(format!(
+            "{}: one import takes 1 GiB at most; split the file",
+            show(path)
+        ))),
+    }
+}
+
+/// Where the savepoints of the state in `root` are.
+pub fn savepoint_place(root: &Path) -> Result<String> {
+    let mut place = Vec::new();
+    inspect(root, &Question::Place, &mut place).and_then(|()| Ok(String::from_utf8(place)?))
+}
+
+/// Lists the savepoints at `url`, or removes one.
+pub fn savepoints(url: &str, remove: Option<&str>, out: &mut dyn Write) -> Result<()> {
+    let remote = Remote::for_tool(url, false)?;
+    match remove {
+        Some(name) => savepoint::remove(&remote, name),
+        None => savepoint::list(&remote)?.into_iter().try_for_each(|(name, txid, bytes)| {
+            Ok(writeln!(out, "{name}: txid {txid}, {}", bytesize::ByteSize::b(bytes))?)
+        }),
+    }
+}
+
+/// The same changelog, whatever the working folder.
+pub fn absolute_location(url: &str) -> String {
+    let location = Location::new(url);
+    location.folder().map_or(url.to_owned(), |_| location.to_string())
+}
+
+/// Shows the progress and the warnings of a tool.
+pub fn log_to_stderr() {
+    let logs =
+        tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).with_level(false);
+    // A program that has set up its own logging keeps it.
+    let _ = tracing::subscriber::set_global_default(logs.without_time().finish());
+}
+
+/// Fails a batch whose input is no longer as it was planned, so that it is planned anew.
+pub fn stale_input(message: String) -> Error {
+    Error::stale_input(message)
 }
 
 /// Reads files in any format.

@@ -4,6 +4,7 @@ mod flags;
 mod http;
 pub mod internal;
 mod report;
+pub mod stored;
 
 pub use http::Server;
 

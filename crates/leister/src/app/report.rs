@@ -112,7 +112,11 @@ impl Reporter {
             summary.elapsed.as_secs_f64(),
             rate(summary)
         );
-        for (count, what) in [(retries, "retries"), (gaps, "gaps in the input")] {
+        for (count, what) in [
+            (summary.records_skipped, "skipped"),
+            (retries, "retries"),
+            (gaps, "gaps in the input"),
+        ] {
             if count > 0 {
                 line += &format!("; {what}: {count}");
             }

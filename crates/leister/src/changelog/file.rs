@@ -6,6 +6,7 @@ use crate::disk::{Disk, ReadFile, Writer};
 use crate::error::{Error, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use std::fmt::Display;
 use std::io::{BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
@@ -29,6 +30,42 @@ pub(super) fn append(
     parts[together..].iter().try_for_each(|run| file.append(run))
 }
 
+/// A file of one frame.
+pub(super) fn encode(salt: u64, head: &impl Serialize, runs: &[&[u8]]) -> Result<Vec<u8>> {
+    let head = value::encode(head)?;
+    let head_bytes = (head.len() as u64).to_le_bytes();
+    let parts = [&[&head_bytes[..], &head[..]], runs].concat();
+    let header = Header::new(&parts).encode(Place { salt, offset: 0 });
+    Ok([&[&header[..]], &parts[..]].concat().concat())
+}
+
+/// The head and runs of a file of one frame, if it is sound.
+pub(super) fn decode<H: DeserializeOwned>(
+    salt: u64,
+    bytes: &[u8],
+    name: impl Display,
+) -> Result<Option<(H, &[u8])>> {
+    let Some(header) = Header::decode(bytes, Place { salt, offset: 0 }) else { return Ok(None) };
+    expect_known_version(header, name)?;
+    Ok(Some(&bytes[HEADER_BYTES..]).filter(|payload| header.matches(payload)).and_then(split))
+}
+
+fn split<H: DeserializeOwned>(payload: &[u8]) -> Option<(H, &[u8])> {
+    let (head_bytes, rest) = payload.split_first_chunk()?;
+    let (head, runs) = rest.split_at_checked(u64::from_le_bytes(*head_bytes) as usize)?;
+    Some((value::decode(head).ok()?, runs))
+}
+
+fn expect_known_version(Header { version, .. }: Header, name: impl Display) -> Result<()> {
+    if version <= VERSION {
+        return Ok(());
+    }
+    Err(Error::state(format!(
+        "{name}: written by a newer Leister, in format {version} (this build reads up to \
+         {VERSION}); upgrade, or use another --state folder"
+    )))
+}
+
 pub(super) struct Frames {
     file: BufReader<Box<dyn ReadFile>>,
     path: PathBuf,
@@ -50,7 +87,7 @@ impl Frames {
         self.offset
     }
 
-    pub fn damaged(&self, what: impl std::fmt::Display) -> Error {
+    pub fn damaged(&self, what: impl Display) -> Error {
         Error::damaged(&self.path, what)
     }
 
@@ -63,14 +100,7 @@ impl Frames {
         self.file.read_exact(&mut bytes).map_err(|e| Error::io("read", &self.path, &e))?;
         let place = Place { salt: self.salt, offset: self.offset };
         let Some(header) = Header::decode(&bytes, place) else { return Ok(None) };
-        if header.version > VERSION {
-            return Err(Error::state(format!(
-                "{}: written by a newer Leister, in format {} (this build reads up to \
-                 {VERSION}); upgrade, or use another --state folder",
-                self.path.display(),
-                header.version
-            )));
-        }
+        expect_known_version(header, self.path.display())?;
         if header.payload_bytes > left {
             return Ok(None);
         }
@@ -80,10 +110,7 @@ impl Frames {
             return Ok(None);
         }
         self.offset += HEADER_BYTES as u64 + header.payload_bytes;
-        let parts = self.payload.split_first_chunk().and_then(|(head_bytes, rest)| {
-            let (head, runs) = rest.split_at_checked(u64::from_le_bytes(*head_bytes) as usize)?;
-            Some((value::decode(head).ok()?, runs))
-        });
+        let parts = split(&self.payload);
         parts.map(Some).ok_or_else(|| self.damaged(format!("no entry at byte {}", place.offset)))
     }
 

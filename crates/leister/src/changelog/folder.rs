@@ -16,17 +16,32 @@ pub(super) struct Manifest {
     pub job: String,
     /// Drawn when the state is created. It ties every other file, and outside states, to this one.
     pub id: u64,
+    /// Drawn whenever the folder is filled anew. It ties the store to this copy of the state.
+    pub copy: u64,
+    /// The remote changelog that the folder is only a copy of, without its settings.
+    pub changelog: Option<String>,
     pub key_groups: u16,
     /// 0 until the first segment exists: whatever else is in the folder is then left over.
     pub segment: u64,
     pub segment_bytes: u64,
 }
 
+pub(super) fn random_id() -> u64 {
+    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ())
+}
+
 impl Manifest {
     pub fn new(job: &str) -> Self {
-        let (job, id) =
-            (job.to_owned(), std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ()));
-        Self { job, id, key_groups: KEY_GROUPS, segment: 0, segment_bytes: 0 }
+        let (job, id) = (job.to_owned(), random_id());
+        Self {
+            job,
+            id,
+            copy: id,
+            changelog: None,
+            key_groups: KEY_GROUPS,
+            segment: 0,
+            segment_bytes: 0,
+        }
     }
 }
 
@@ -93,6 +108,13 @@ impl Folder {
 
     pub fn write_manifest(&self, manifest: &Manifest) -> Result<()> {
         self.disk.replace(&self.root.join(MANIFEST), |out| file::append(out, 0, manifest, &[]))
+    }
+
+    /// Discards the changelog, under a manifest that has no segment.
+    pub fn empty(&self, manifest: &Manifest) -> Result<()> {
+        self.write_manifest(manifest)?;
+        self.disk.create_dir(&self.changelog())?;
+        self.remove_unless(|_| false)
     }
 
     pub fn changelog(&self) -> PathBuf {

@@ -38,6 +38,31 @@ pub(crate) enum Entry {
     Snapshot(SnapshotInfo),
     /// A snapshot whose rows were rewritten for a changed job, with that job's catalog.
     Migration(SnapshotInfo, Catalog),
+    /// The entries of one piece of the remote changelog.
+    Shipped(Link, Vec<Entry>),
+    /// This piece holds output of a sink, which is needed until it is published.
+    Kept(String),
+    /// A sink no longer needs the output that was kept for it.
+    Published(String),
+    /// The state goes on without the remote changelog that it was restored from.
+    Detach,
+}
+
+/// A piece of a remote changelog.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Link {
+    pub number: u64,
+    pub writer: u64,
+}
+
+impl Entry {
+    pub fn into_commit(self) -> Option<CommitRecord> {
+        match self {
+            Self::Commit(record) => Some(record),
+            Self::Shipped(_, entries) => entries.into_iter().find_map(Self::into_commit),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -166,6 +191,10 @@ pub(crate) struct Ledger {
     pub touched: BTreeMap<String, Vec<Blob>>,
     pub growth: i64,
     pub snapshot: Option<SnapshotInfo>,
+    /// The last piece of the remote changelog that it has.
+    pub link: Option<Link>,
+    /// By sink, the first piece that holds output which is not known to be published.
+    pub unpublished: BTreeMap<String, u64>,
 }
 
 fn apply_moves<T>(all: &mut BTreeMap<String, T>, moves: BTreeMap<String, Option<T>>) {
@@ -180,6 +209,7 @@ fn apply_moves<T>(all: &mut BTreeMap<String, T>, moves: BTreeMap<String, Option<
 impl Ledger {
     /// Takes in the next entry, or says why it cannot follow those before it.
     pub fn apply(&mut self, entry: Entry) -> Result<(), String> {
+        self.check(&entry)?;
         match entry {
             Entry::Opening(ledger) => *self = *ledger,
             Entry::Catalog(catalog) => {
@@ -187,6 +217,7 @@ impl Ledger {
                 self.times.retain(|name, _| catalog.items.contains_key(name));
                 self.sinks.retain(|name, _| catalog.items.contains_key(name));
                 self.touched.retain(|name, _| catalog.items.contains_key(name));
+                self.unpublished.retain(|name, _| catalog.items.contains_key(name));
                 for intent in self.intents.values_mut() {
                     intent
                         .inputs
@@ -194,31 +225,21 @@ impl Ledger {
                 }
                 self.catalog = catalog;
             }
-            Entry::Intent { txid, intent } => {
-                if txid <= self.txid {
-                    return Err(format!("an intent for txid {txid} follows txid {}", self.txid));
-                }
-                self.intents.insert(txid, intent);
-            }
-            Entry::Bind { txid, pin } => {
-                self.expect_next(txid)?;
-                (self.bound, self.pinned) = (true, self.pinned || pin);
-            }
+            Entry::Intent { txid, intent } => _ = self.intents.insert(txid, intent),
+            Entry::Bind { pin, .. } => (self.bound, self.pinned) = (true, self.pinned || pin),
             Entry::Release => {
                 let first = self.txid + 1 + u64::from(self.pinned);
                 for (_, intent) in self.intents.range_mut(first..) {
                     (intent.inputs, intent.flush) = Default::default();
                 }
             }
-            Entry::Touch { txid, state, keys } => {
-                self.expect_next(txid)?;
+            Entry::Touch { state, keys, .. } => {
                 let lists = self.touched.entry(state).or_default();
                 if !lists.contains(&keys) {
                     lists.push(keys);
                 }
             }
             Entry::Commit(record) => {
-                self.expect_next(record.txid)?;
                 (self.txid, self.epoch, self.clock_ms) =
                     (record.txid, record.epoch, record.clock_ms);
                 for (spout, moves) in record.moves {
@@ -240,14 +261,33 @@ impl Ledger {
                 self.snapshot = Some(snapshot);
                 self.apply(Entry::Catalog(catalog))?;
             }
+            Entry::Shipped(link, entries) => {
+                self.link = Some(link);
+                entries.into_iter().try_for_each(|entry| self.apply(entry))?;
+            }
+            Entry::Kept(sink) => {
+                self.unpublished.entry(sink).or_insert(self.link.map_or(0, |link| link.number));
+            }
+            Entry::Published(sink) => _ = self.unpublished.remove(&sink),
+            Entry::Detach => self.link = None,
         }
         Ok(())
     }
 
-    fn expect_next(&self, txid: u64) -> Result<(), String> {
-        match txid == self.txid + 1 {
-            true => Ok(()),
-            false => Err(format!("txid {txid} follows txid {}", self.txid)),
+    /// Says why an entry cannot come next, if so.
+    pub fn check(&self, entry: &Entry) -> Result<(), String> {
+        match *entry {
+            Entry::Intent { txid, .. } if txid <= self.txid => {
+                Err(format!("an intent for txid {txid} follows txid {}", self.txid))
+            }
+            Entry::Bind { txid, .. }
+            | Entry::Touch { txid, .. }
+            | Entry::Commit(CommitRecord { txid, .. })
+                if txid != self.txid + 1 =>
+            {
+                Err(format!("txid {txid} follows txid {}", self.txid))
+            }
+            _ => Ok(()),
         }
     }
 

@@ -7,27 +7,31 @@ pub(crate) mod cursor;
 mod file;
 mod folder;
 pub(crate) mod ledger;
+mod recorder;
 mod recover;
+mod refill;
+pub(crate) mod remote;
 pub(crate) mod run;
 pub(crate) mod shape;
-mod snapshot;
+pub(crate) mod snapshot;
 #[cfg(test)]
 mod tests;
 pub(crate) mod times;
 
+pub(crate) use recorder::Recorder;
 pub(crate) use recover::Recovered;
 pub(crate) use snapshot::PendingSnapshot;
 
 use crate::disk::{Lock, Writer};
 use crate::error::{Error, Result};
 use folder::{Folder, Kind, Manifest, salt};
-use ledger::{Entry, Ledger, SnapshotInfo};
+use ledger::{Entry, Ledger, Link, SnapshotInfo};
 use recover::first_segment;
 
 /// A start reads the last segment whole, so a new one is begun at this size.
 const SEGMENT_BYTES: u64 = 64 << 20;
 
-/// The changelog's one writer.
+/// The one writer of the changelog in the state folder.
 pub(crate) struct Changelog {
     folder: Folder,
     manifest: Manifest,
@@ -38,6 +42,12 @@ pub(crate) struct Changelog {
     /// After a failed write nobody knows what is on the disk, so that error is final.
     writer: Result<Writer>,
     lock: Option<Lock>,
+    /// Entries that the ledger has, and that go out with the next piece.
+    deferred: Vec<Entry>,
+}
+
+fn bug(what: String) -> Error {
+    Error::failed(format!("a bug in Leister: {what}"))
 }
 
 impl Changelog {
@@ -45,9 +55,7 @@ impl Changelog {
     pub fn start(recovered: Recovered) -> Result<Self> {
         let Recovered { folder, lock, mut manifest, ledger, end: (mut number, keep) } = recovered;
         let segment = if number == 0 {
-            folder.write_manifest(&manifest)?;
-            folder.disk.create_dir(&folder.changelog())?;
-            folder.remove_unless(|_| false)?;
+            folder.empty(&manifest)?;
             number = 1;
             begin_segment(&folder, &mut manifest, number, &ledger)?
         } else {
@@ -59,8 +67,16 @@ impl Changelog {
             segment
         };
         let writer = Ok(segment);
-        let mut this =
-            Self { folder, manifest, ledger, segment: number, older_bytes: 0, writer, lock };
+        let mut this = Self {
+            folder,
+            manifest,
+            ledger,
+            segment: number,
+            older_bytes: 0,
+            writer,
+            lock,
+            deferred: Vec::new(),
+        };
         this.remove_unneeded()?;
         Ok(this)
     }
@@ -82,17 +98,43 @@ impl Changelog {
 
     /// Returns once `entry` is durable.
     pub fn append(&mut self, entry: Entry, runs: &[&[u8]]) -> Result<()> {
+        self.write(entry.clone(), &entry, runs)
+    }
+
+    fn defer(&mut self, entry: Entry) -> Result<()> {
+        self.or_stop(|this| this.ledger.apply(entry.clone()).map_err(bug))?;
+        self.deferred.push(entry);
+        Ok(())
+    }
+
+    /// Checks that `entries` can come next, and takes the deferred ones that must go before them.
+    fn prepare_piece(&mut self, entries: &[Entry]) -> Result<Vec<Entry>> {
+        self.writer()?;
+        entries.iter().try_for_each(|entry| self.ledger.check(entry)).map_err(bug)?;
+        Ok(std::mem::take(&mut self.deferred))
+    }
+
+    /// Appends what a piece holds, of which the ledger has the first `deferred` entries.
+    fn append_piece(
+        &mut self,
+        link: Link,
+        all: Vec<Entry>,
+        deferred: usize,
+        runs: &[&[u8]],
+    ) -> Result<()> {
+        self.write(Entry::Shipped(link, all[deferred..].to_vec()), &Entry::Shipped(link, all), runs)
+    }
+
+    fn write(&mut self, applied: Entry, entry: &Entry, runs: &[&[u8]]) -> Result<()> {
         if self.writer()?.len() >= SEGMENT_BYTES {
             self.roll()?;
         }
         self.or_stop(|this| {
             // Applied first, so that an entry which makes no sense is never written.
-            if let Err(what) = this.ledger.apply(entry.clone()) {
-                return Err(Error::failed(format!("a bug in Leister: {what}")));
-            }
+            this.ledger.apply(applied).map_err(bug)?;
             let salt = salt(this.manifest.id, Kind::Segment, this.segment);
             let writer = this.writer()?;
-            file::append(writer, salt, &entry, runs)?;
+            file::append(writer, salt, entry, runs)?;
             writer.sync()?;
             // Writing to a file that has been deleted succeeds, and keeps nothing.
             let Folder { disk, root } = &this.folder;
@@ -138,6 +180,15 @@ impl Changelog {
         if sealed != self.manifest {
             self.folder.write_manifest(&sealed)?;
             self.manifest = sealed;
+        }
+        Ok(())
+    }
+
+    /// From here on, a run that does not name a changelog is refused.
+    fn become_copy_of(&mut self, location: &str) -> Result<()> {
+        if self.manifest.changelog.as_deref() != Some(location) {
+            self.manifest.changelog = Some(location.to_owned());
+            self.or_stop(|this| this.folder.write_manifest(&this.manifest))?;
         }
         Ok(())
     }

@@ -1,9 +1,9 @@
 //! Reading a state folder. Nothing here writes, so a job can still be refused afterwards.
 
 use super::folder::{Folder, Kind, Manifest};
-use super::ledger::{Entry, Ledger, StateId};
+use super::ledger::{Entry, Ledger, SnapshotInfo, StateId};
 use super::run::Run;
-use super::snapshot;
+use super::snapshot::{self, Runs};
 use crate::disk::{Disk, Lock};
 use crate::error::{Error, Result};
 use std::path::Path;
@@ -29,7 +29,7 @@ impl Recovered {
             Err(_) if fresh => None,
             found => found?,
         };
-        if let Some(other) = found.as_ref().filter(|manifest| manifest.job != job) {
+        if let Some(other) = found.as_ref().filter(|it| it.job != job && it.segment > 0) {
             return Err(Error::usage(format!(
                 "{}: this is the state of the job {:?}, not of {job:?}; use another --state folder",
                 root.display(),
@@ -39,6 +39,24 @@ impl Recovered {
         let manifest = found.filter(|manifest| !fresh && manifest.segment > 0);
         let manifest = manifest.unwrap_or_else(|| Manifest::new(job));
         Self::read(folder, lock, manifest)
+    }
+
+    /// Opens a folder that holds no state, for that of any job.
+    pub fn open_empty(disk: Disk, root: &Path) -> Result<Self> {
+        let folder = Folder { disk, root: root.to_owned() };
+        let lock = Some(folder.lock()?);
+        if !matches!(folder.read_manifest()?, Ok(None | Some(Manifest { segment: 0, .. }))) {
+            return Err(Error::usage(format!(
+                "{}: this folder holds a state already; pass a new or empty one to --state",
+                root.display()
+            )));
+        }
+        Self::read(folder, lock, Manifest::new(""))
+    }
+
+    /// Leaves the folder with no state.
+    pub fn discard(self) -> Result<()> {
+        self.folder.empty(&Manifest::new("")).and_then(|()| self.remove_output())
     }
 
     /// Opens any job's state, and creates nothing. It gives `None` if the folder is locked.
@@ -92,6 +110,20 @@ impl Recovered {
         self.manifest.id
     }
 
+    /// Tells this copy of the state from any other.
+    pub fn copy_id(&self) -> u64 {
+        self.manifest.copy
+    }
+
+    /// The remote changelog that the folder is only a copy of.
+    pub fn copy_of(&self) -> Option<&str> {
+        self.manifest.changelog.as_deref()
+    }
+
+    pub fn runs_of(&self, snapshot: SnapshotInfo) -> Result<Runs> {
+        snapshot::read(&self.folder, self.id(), snapshot)
+    }
+
     fn read_last_segment(&mut self) -> Result<()> {
         let Manifest { id, segment, segment_bytes, .. } = self.manifest;
         let last = self.folder.numbers(Kind::Segment)?.pop().unwrap_or(0).max(segment);
@@ -134,7 +166,9 @@ impl Recovered {
         let (id, mut txid) = (self.id(), self.ledger.snapshot.map_or(0, |info| info.txid));
         let mut first = first_segment(&self.ledger);
         match (after, self.ledger.snapshot) {
-            (None, Some(info)) => snapshot::read(&self.folder, id, info, &mut visit)?,
+            (None, Some(info)) => self
+                .runs_of(info)?
+                .try_for_each(|run| run.and_then(|(state, run)| visit(state, run)))?,
             (None, None) => {}
             (Some(after), _) => {
                 for number in (first..=self.end.0).rev() {
@@ -149,21 +183,17 @@ impl Recovered {
             let mut frames = self.folder.frames(id, Kind::Segment, number)?;
             let path = self.folder.path(Kind::Segment, number);
             while let Some((entry, mut runs)) = frames.next()? {
-                match entry {
-                    Entry::Opening(ledger) if ledger.txid != txid => {
-                        let what = format!("the segment before it ends at txid {txid}, too early");
-                        return Err(Error::damaged(&path, what));
+                if matches!(&entry, Entry::Opening(ledger) if ledger.txid != txid) {
+                    let what = format!("the segment before it ends at txid {txid}, too early");
+                    return Err(Error::damaged(&path, what));
+                }
+                if let Some(record) = entry.into_commit() {
+                    txid = record.txid;
+                    for info in record.runs.iter().filter(|_| Some(txid) > after) {
+                        let run = runs.split_off(..info.bytes as usize);
+                        let run = run.ok_or_else(|| Error::damaged(&path, "a run is missing"))?;
+                        visit(info.state, Run::from_bytes(run.to_vec()))?;
                     }
-                    Entry::Commit(record) => {
-                        txid = record.txid;
-                        for info in record.runs.iter().filter(|_| Some(txid) > after) {
-                            let run = runs.split_off(..info.bytes as usize);
-                            let run =
-                                run.ok_or_else(|| Error::damaged(&path, "a run is missing"))?;
-                            visit(info.state, Run::from_bytes(run.to_vec()))?;
-                        }
-                    }
-                    _ => {}
                 }
             }
             if number < self.end.0 {

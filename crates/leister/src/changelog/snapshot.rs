@@ -7,6 +7,34 @@ use super::ledger::{SnapshotInfo, StateId};
 use super::run::Run;
 use crate::error::Result;
 
+/// Live rows: state after state, each in key order.
+pub(crate) type Runs = Box<dyn Iterator<Item = Result<(StateId, Run)>> + Send>;
+
+/// Takes the next run of a snapshot.
+pub(super) type Push<'a> = &'a mut dyn FnMut(StateId, &[u8]) -> Result<()>;
+
+/// Cuts the live rows of each state into runs.
+pub(crate) fn runs(mut states: Vec<(StateId, Box<dyn Cursor>)>) -> Runs {
+    states.reverse();
+    let mut next = move || {
+        while let Some((state, rows)) = states.last_mut() {
+            let mut run = Run::default();
+            while let Some(row) = rows.row().filter(|_| !run.is_full()) {
+                if row.value.is_some() {
+                    run.push(row);
+                }
+                rows.advance()?;
+            }
+            if !run.bytes().is_empty() {
+                return Ok(Some((*state, run)));
+            }
+            states.pop();
+        }
+        Ok(None)
+    };
+    Box::new(std::iter::from_fn(move || next().transpose()))
+}
+
 /// A snapshot that has its place in the changelog and is yet to be written.
 pub(crate) struct PendingSnapshot {
     pub(super) folder: Folder,
@@ -15,34 +43,27 @@ pub(crate) struct PendingSnapshot {
 }
 
 impl PendingSnapshot {
-    /// Writes the rows of each state. It needs no lock, so commits go on meanwhile.
-    pub fn write(self, states: Vec<(StateId, Box<dyn Cursor>)>) -> Result<SnapshotInfo> {
+    /// It needs no lock, so commits go on meanwhile.
+    pub fn write(self, mut runs: Runs) -> Result<SnapshotInfo> {
+        self.fill(|push| {
+            runs.try_for_each(|run| run.and_then(|(state, run)| push(state, run.bytes())))
+        })
+    }
+
+    pub(super) fn fill(self, fill: impl FnOnce(Push) -> Result<()>) -> Result<SnapshotInfo> {
         let salt = salt(self.id, Kind::Snapshot, self.info.segment);
         self.folder.disk.replace(&self.folder.path(Kind::Snapshot, self.info.segment), |out| {
-            for (state, mut rows) in states {
-                while rows.row().is_some() {
-                    let mut run = Run::default();
-                    while let Some(row) = rows.row().filter(|_| !run.is_full()) {
-                        run.push(row);
-                        rows.advance()?;
-                    }
-                    file::append(out, salt, &state, &[run.bytes()])?;
-                }
-            }
+            fill(&mut |state, run| file::append(out, salt, &state, &[run]))?;
             Ok(SnapshotInfo { bytes: out.len(), ..self.info })
         })
     }
 }
 
-pub(super) fn read(
-    folder: &Folder,
-    id: u64,
-    info: SnapshotInfo,
-    mut visit: impl FnMut(StateId, Run) -> Result<()>,
-) -> Result<()> {
+pub(super) fn read(folder: &Folder, id: u64, info: SnapshotInfo) -> Result<Runs> {
     let mut frames = folder.frames(id, Kind::Snapshot, info.segment)?;
-    while let Some((state, run)) = frames.next()? {
-        visit(state, Run::from_bytes(run.to_vec()))?;
-    }
-    frames.expect_end()
+    let mut next = move || match frames.next()? {
+        Some((state, run)) => Ok(Some((state, Run::from_bytes(run.to_vec())))),
+        None => frames.expect_end().map(|()| None),
+    };
+    Ok(Box::new(std::iter::from_fn(move || next().transpose())))
 }

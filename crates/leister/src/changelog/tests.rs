@@ -133,7 +133,8 @@ fn any_missing_or_shortened_file_is_named() {
             let (simulated, disk, _) = three_commits(false);
             let mut changelog = Changelog::start(open(&disk).unwrap()).unwrap();
             let rows = run_of(&Rows::from([(vec![1], Some(vec![2]))])).range(&[], None);
-            let info = changelog.begin_snapshot().unwrap().write(vec![(1, rows)]).unwrap();
+            let info =
+                changelog.begin_snapshot().unwrap().write(snapshot::runs(vec![(1, rows)])).unwrap();
             changelog.finish_snapshot(Entry::Snapshot(info)).unwrap();
             commit(&mut changelog, 4).and_then(|()| changelog.roll()).unwrap();
             assert_eq!(disk.len(Path::new(SEGMENT)).unwrap(), None, "the snapshot replaces it");

@@ -18,6 +18,23 @@ pub(crate) enum Untyped {
     Map(Vec<(Untyped, Untyped)>),
 }
 
+impl Untyped {
+    /// Whether it reads back from JSON as it is.
+    pub fn fits_json(&self) -> bool {
+        match self {
+            Self::Null | Self::Bool(_) | Self::String(_) => true,
+            Self::Unsigned(value) => u64::try_from(*value).is_ok(),
+            Self::Signed(value) => i64::try_from(*value).is_ok(),
+            Self::Float(value) => value.is_finite(),
+            Self::Bytes(_) => false,
+            Self::List(items) => items.iter().all(Self::fits_json),
+            Self::Map(entries) => entries
+                .iter()
+                .all(|(key, value)| matches!(key, Self::String(_)) && value.fits_json()),
+        }
+    }
+}
+
 impl Serialize for Untyped {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         let is_name =
@@ -25,6 +42,9 @@ impl Serialize for Untyped {
         match self {
             Self::Null => out.serialize_unit(),
             Self::Bool(value) => value.serialize(out),
+            // MessagePack has only bytes for integers of 128 bits.
+            Self::Unsigned(value) if let Ok(value) = u64::try_from(*value) => value.serialize(out),
+            Self::Signed(value) if let Ok(value) = i64::try_from(*value) => value.serialize(out),
             Self::Unsigned(value) => value.serialize(out),
             Self::Signed(value) => value.serialize(out),
             Self::Float(value) if value.is_finite() => value.serialize(out),

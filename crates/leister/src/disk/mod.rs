@@ -151,6 +151,10 @@ impl Disk {
     ) -> Result<T> {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let unfinished = path.with_file_name(format!(".{name}.tmp"));
+        // A process that was fenced while it wrote there may still have that file open.
+        if self.len(&unfinished)?.is_some() {
+            self.remove(&unfinished)?;
+        }
         let mut writer = self.write(&unfinished, 0)?;
         match fill(&mut writer).and_then(|value| writer.sync().map(|()| value)) {
             Ok(value) => self.rename(&unfinished, path).map(|()| value),

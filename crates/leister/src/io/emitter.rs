@@ -42,6 +42,7 @@ pub struct Emitter<'a, T> {
     holding: bool,
     /// In a spout: the records that it refused, by number, and whether it may go on after one.
     rejects: Option<(Vec<(usize, Error)>, bool)>,
+    skipped: u64,
     failure: Option<Error>,
     deliver: &'a mut Deliver<'a, T>,
 }
@@ -61,6 +62,7 @@ impl<'a, T> Emitter<'a, T> {
             marks: Vec::new(),
             holding: false,
             rejects: None,
+            skipped: 0,
             failure: None,
             deliver,
         };
@@ -161,14 +163,23 @@ impl<'a, T> Emitter<'a, T> {
         }
     }
 
-    /// Runs a spout's `read`, and returns the records that it refused.
+    /// In a spout, stands in for a record that means nothing to the job, such as a tombstone in a
+    /// stream of events. It is counted in the [summary](crate::Summary::records_skipped).
+    pub fn skip(&mut self) {
+        if self.rejects.is_some() {
+            self.skipped += 1;
+            self.mark();
+        }
+    }
+
+    /// Runs a spout's `read`, and returns the records that it refused, and how many it skipped.
     pub(crate) fn read(
         &mut self,
         go_on: bool,
         read: impl FnOnce(&mut Self) -> Result<()>,
-    ) -> Result<Vec<(usize, Error)>> {
+    ) -> Result<(Vec<(usize, Error)>, u64)> {
         self.rejects = Some((Vec::new(), go_on));
-        read(self).map(|()| self.rejects.take().unwrap_or_default().0)
+        read(self).map(|()| (self.rejects.take().unwrap_or_default().0, self.skipped))
     }
 
     #[inline]

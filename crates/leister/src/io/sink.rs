@@ -3,7 +3,8 @@
 //! Output is exactly-once in three moves. Workers *stage* records. Just before the commit, the sink
 //! *prepares* them: it makes them durable but not visible, and updates its position, which goes
 //! into the commit record. After the commit it *publishes* what that position describes. A crash
-//! before the commit leaves the old position, and one after it leads to publishing again.
+//! before the commit leaves the old position, and one after it leads to publishing again. What it
+//! prepares on the local disk is lost with the machine, while its position is in the changelog.
 //!
 //! ```
 //! use leister::Result;
@@ -46,6 +47,7 @@ use crate::codec::Data;
 use crate::disk::Disk;
 use crate::error::Result;
 use std::path::PathBuf;
+use std::sync::Mutex;
 
 /// A destination for records of type `T`.
 pub trait Sink<T>: Send + Sync + 'static {
@@ -101,12 +103,38 @@ pub struct SinkContext<'a> {
     pub(crate) txid: u64,
     pub(crate) roll: bool,
     pub(crate) disk: &'a Disk,
+    /// With a remote changelog, a number that is higher than any earlier run's.
+    pub(crate) writer: Option<u64>,
+    pub(crate) spool: Mutex<Spool>,
+}
+
+/// How output that is committed but not published outlives the machine, for a sink whose position
+/// does not hold it.
+#[derive(Debug, Default)]
+pub(crate) struct Spool {
+    /// What the changelog has of it, if the run is starting and what is on this disk may be stale.
+    pub found: Option<Found>,
+    /// What the sink adds to it.
+    pub kept: Vec<Vec<u8>>,
+    /// Whether the sink has published all of it.
+    pub is_published: bool,
+    /// Whether the changelog has just taken note of that.
+    pub is_released: bool,
+}
+
+#[derive(Debug)]
+pub(crate) enum Found {
+    Nothing,
+    Output(Vec<u8>),
+    /// There is some, but the state comes from a savepoint, which does not hold it.
+    Elsewhere,
 }
 
 impl<'a> SinkContext<'a> {
     /// What follows a `:` in a name only tells the runtime's own sinks apart.
     pub(crate) fn new(name: &'a str, txid: u64, roll: bool, disk: &'a Disk) -> Self {
-        Self { name: name.split_once(':').map_or(name, |(own, _)| own), txid, roll, disk }
+        let name = name.split_once(':').map_or(name, |(own, _)| own);
+        Self { name, txid, roll, disk, writer: None, spool: Mutex::default() }
     }
 
     /// The name that the job gave this sink.

@@ -6,6 +6,7 @@ use super::{letters, upgrade};
 use crate::changelog::ledger::{Catalog, Item, Ledger};
 use crate::error::{Error, Result, contain};
 use crate::io::sink::SinkContext;
+use crate::state::EXPIRY;
 use std::collections::BTreeMap;
 use std::mem::discriminant;
 
@@ -68,7 +69,7 @@ pub(super) fn reconcile(parts: &Parts, ledger: &Ledger, options: &Options) -> Re
         let owner = name.split_once('.').map_or(&**name, |(owner, _)| owner);
         let is_unused = || parts.states.iter().all(|state| state.name != *name);
         let goes = options.dropped.iter().any(|it| it == name || (it == owner && is_unused()))
-            || (name.ends_with(upgrade::EXPIRY) && is_unused());
+            || (name.ends_with(EXPIRY) && is_unused());
         if let (true, Item::State { id, .. }) = (goes, item) {
             catalog.note_rewrite(*id);
         }
@@ -106,6 +107,13 @@ pub(super) fn reconcile(parts: &Parts, ledger: &Ledger, options: &Options) -> Re
             }
         }
         catalog.items.insert(name.clone(), item);
+    }
+    // Otherwise the changelog would have to keep them, and all that follows, for good.
+    let waiting = old.keys().filter(|name| ledger.unpublished.contains_key(*name));
+    if let Some(folder) = waiting.filter_map(|name| name.strip_prefix(letters::PREFIX)).next() {
+        return Err(Error::usage(format!(
+            "some dead letters are committed but not published; run once with --dead-letters {folder}"
+        )));
     }
     catalog.items.extend(old.extract_if(.., |name, _| name.starts_with(letters::PREFIX)));
     match old.iter().find(|(_, item)| is_used && !matches!(item, Item::Export { .. })) {

@@ -2,23 +2,23 @@
 
 use super::exporter::Exporter;
 use super::generation::{Message, Shared};
-use super::sinks::{AnySink, Staged};
+use super::publisher::Publisher;
 use super::spouts::Batch;
 use super::vote::Vote;
-use crate::changelog::ledger::{CommitRecord, Entry};
-use crate::codec::value::Blob;
+use crate::changelog::Recovered;
+use crate::changelog::ledger::CommitRecord;
 use crate::error::{Result, contain};
 use crate::fault::Point;
-use crate::io::sink::SinkContext;
-use std::collections::BTreeMap;
+use crate::state::{Pace, View};
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::time::Duration;
 
 /// How long to wait before going back to a sink that failed between transactions.
 const SINK_RETRY: Duration = Duration::from_millis(250);
 
-/// After this long with no commit, the job counts as idle and tidies its files.
+/// After this long with no commit, the job counts as idle and tidies its files. It also looks
+/// this often whether another process has taken over its changelog.
 const MAINTENANCE: Duration = Duration::from_secs(2);
 
 pub(super) enum Request {
@@ -27,18 +27,17 @@ pub(super) enum Request {
     Close {
         stopped: bool,
     },
+    /// Publishes all output, and answers with the state as of then.
+    Cut(Sender<Result<Cut>>),
 }
 
-type SinkPositions = BTreeMap<String, Blob>;
+pub(super) type Cut = (Recovered, Arc<View>);
 
 struct Committer<'a> {
     shared: &'a Shared,
     exporter: Exporter,
     epoch: u64,
-    txid: u64,
-    positions: SinkPositions,
-    /// Whether the sinks are known to be at `positions`, with nothing prepared beyond them.
-    recovered: bool,
+    sinks: Publisher<'a>,
     /// When the oldest output that may be unpublished must be published.
     roll_at_ms: Option<u64>,
     /// Whether background work may be due even if no batch follows.
@@ -46,18 +45,17 @@ struct Committer<'a> {
 }
 
 pub(super) fn run(shared: &Arc<Shared>, requests: Receiver<Request>) -> Result<()> {
-    let ledger = shared.storage.changelog().ledger().clone();
+    let epoch = shared.storage.changelog().ledger().epoch + 1;
+    let recorder = shared.storage.recorder();
     let mut committer = Committer {
         shared,
         exporter: Exporter::start(shared)?,
-        epoch: ledger.epoch + 1,
-        txid: ledger.txid,
-        positions: ledger.sinks,
-        recovered: false,
+        epoch,
+        sinks: Publisher::new(shared),
         roll_at_ms: None,
         is_maintaining: false,
     };
-    if !committer.positions.is_empty() {
+    if !committer.sinks.positions.is_empty() {
         committer.schedule_roll();
     }
     loop {
@@ -69,22 +67,31 @@ pub(super) fn run(shared: &Arc<Shared>, requests: Receiver<Request>) -> Result<(
             }
             Err(error) => return Err(error),
         };
-        let before = committer.txid;
-        let timeout =
-            timeout.into_iter().chain(committer.is_maintaining.then_some(MAINTENANCE)).min();
+        let (before, is_watchful) =
+            (committer.sinks.txid, committer.is_maintaining || recorder.shipper().is_some());
+        let timeout = timeout.into_iter().chain(is_watchful.then_some(MAINTENANCE)).min();
         let result = match requests.recv_timeout(timeout.unwrap_or(Duration::MAX)) {
             Ok(Request::Commit(batch, vote)) => committer.commit(&batch, vote).map(|()| 0),
             Ok(Request::Close { stopped }) => committer.close(stopped),
+            Ok(Request::Cut(answer)) => {
+                let rolled = committer.roll();
+                committer.sinks.recovered &= rolled.is_ok();
+                // Nobody waits for it any more if this fails.
+                let _ = answer
+                    .send(rolled.map(|()| (recorder.local().reread(), shared.storage.view())));
+                continue;
+            }
             Err(RecvTimeoutError::Timeout) => {
+                recorder.expect_unfenced()?;
                 committer.is_maintaining =
-                    committer.is_maintaining && shared.storage.maintain(true)?;
+                    committer.is_maintaining && shared.storage.maintain(Pace::Idle)?;
                 continue;
             }
             Err(RecvTimeoutError::Disconnected) => return Ok(()),
         };
-        committer.recovered &= result.is_ok();
+        committer.sinks.recovered &= result.is_ok();
         let is_final = result.as_ref().is_err_and(|e| !e.is_passing());
-        let (durable, exported) = (committer.txid > before, *result.as_ref().unwrap_or(&0));
+        let (durable, exported) = (committer.sinks.txid > before, *result.as_ref().unwrap_or(&0));
         shared.tell(Message::Written { durable, exported, failure: result.err() });
         if is_final {
             return Ok(());
@@ -96,12 +103,12 @@ impl Committer<'_> {
     fn commit(&mut self, batch: &Batch, vote: Vote) -> Result<()> {
         let Shared { storage, options, dataflow, .. } = self.shared;
         let (txid, spouts) = (batch.attempt.txid, &dataflow.parts.spouts);
-        self.recover()?;
+        self.sinks.recover()?;
         if !vote.staged.is_empty() {
             self.schedule_roll();
         }
         let roll = self.is_time_to_roll();
-        let sinks = self.prepare(txid, vote.staged, roll)?;
+        let (sinks, output) = self.sinks.prepare(txid, vote.staged, roll)?;
         options.faults.reach(Point::Prepared, txid)?;
 
         let moves = spouts.iter().zip(&batch.inputs).filter(|(_, input)| !input.moves.is_empty());
@@ -123,19 +130,20 @@ impl Committer<'_> {
             ..CommitRecord::default()
         };
         let changed: Vec<_> = vote.deltas.iter().map(|delta| delta.state).collect();
-        storage.commit(record, vote.deltas)?;
-        self.txid = txid;
-        self.positions.extend(sinks);
+        storage.commit(record, vote.deltas, &output)?;
+        self.sinks.txid = txid;
+        self.sinks.positions.extend(sinks);
         self.exporter.note_changes(&changed);
         options.faults.reach(Point::Committed, txid)?;
 
-        self.publish(roll)?;
+        self.sinks.publish(roll)?;
+        self.roll_at_ms.take_if(|_| roll);
         for (spout, input) in spouts.iter().zip(&batch.inputs) {
             contain(&spout.name, || input.splits.committed())?;
         }
         options.faults.reach(Point::Published, txid)?;
         self.is_maintaining = true;
-        storage.maintain(false).map(drop)
+        storage.maintain(Pace::Busy).map(drop)
     }
 
     /// Returns the number of rows exported.
@@ -146,13 +154,13 @@ impl Committer<'_> {
         if !stopped {
             self.shared.storage.finish_snapshot()?;
         }
-        self.shared.storage.changelog().seal()?;
+        self.shared.storage.recorder().seal()?;
         Ok(exported)
     }
 
     fn between_transactions(&mut self) -> Result<()> {
-        let result = if self.is_time_to_roll() { self.roll() } else { self.recover() };
-        self.recovered &= result.is_ok();
+        let result = if self.is_time_to_roll() { self.roll() } else { self.sinks.recover() };
+        self.sinks.recovered &= result.is_ok();
         result
     }
 
@@ -166,58 +174,7 @@ impl Committer<'_> {
         self.roll_at_ms.is_some_and(|at| at <= self.shared.options.clock.now_ms())
     }
 
-    /// Publishes all committed output, without a transaction.
     fn roll(&mut self) -> Result<()> {
-        self.recover()?;
-        let sinks = self.prepare(self.txid, Vec::new(), true)?;
-        if !sinks.is_empty() {
-            self.shared.storage.changelog().append(Entry::Sinks(sinks.clone()), &[])?;
-            self.positions.extend(sinks);
-        }
-        self.publish(true)
-    }
-
-    fn recover(&mut self) -> Result<()> {
-        if !self.recovered {
-            self.each_sink(self.txid, false, |_, sink, position, context| {
-                sink.recover(position, context)
-            })?;
-            self.recovered = true;
-        }
-        Ok(())
-    }
-
-    fn prepare(&self, txid: u64, mut staged: Vec<Staged>, roll: bool) -> Result<SinkPositions> {
-        staged.sort_by_key(|part| part.split);
-        let mut moved = SinkPositions::new();
-        self.each_sink(txid, roll, |index, sink, position, context| {
-            let own = staged.extract_if(.., |part| part.sink == index).collect();
-            let name = &self.shared.dataflow.parts.sinks[index].name;
-            moved.extend(sink.prepare(own, position, context)?.map(|to| (name.clone(), to)));
-            Ok(())
-        })?;
-        Ok(moved)
-    }
-
-    fn publish(&mut self, roll: bool) -> Result<()> {
-        self.each_sink(self.txid, roll, |_, sink, position, context| {
-            sink.publish(position, context)
-        })?;
-        self.roll_at_ms.take_if(|_| roll);
-        Ok(())
-    }
-
-    fn each_sink(
-        &self,
-        txid: u64,
-        roll: bool,
-        mut call: impl FnMut(usize, &dyn AnySink, Option<&Blob>, &SinkContext) -> Result<()>,
-    ) -> Result<()> {
-        self.shared.dataflow.parts.sinks.iter().enumerate().try_for_each(|(index, sink)| {
-            let context = SinkContext::new(&sink.name, txid, roll, &self.shared.options.disk);
-            contain(&sink.name, || {
-                call(index, &*sink.part, self.positions.get(&sink.name), &context)
-            })
-        })
+        self.sinks.roll().map(|()| self.roll_at_ms = None)
     }
 }

@@ -92,6 +92,8 @@ fn follow(shared: &Shared, changes: &Receiver<()>, pause: &Receiver<()>) -> Resu
 fn write_all(shared: &Shared) -> Result<u64> {
     let view = shared.storage.view();
     let rows = shared.dataflow.parts.exports.iter().map(|export| {
+        // A process that has been paused would put old rows over the new writer's.
+        shared.storage.recorder().expect_unfenced()?;
         let state = shared.state_id(export.part.state())?;
         contain(&export.name, || {
             export.part.write(&export.name, &view, state, &shared.options.disk)

@@ -1,5 +1,6 @@
 //! A generation: the planner and the workers between two failures, and what all threads share.
 
+use super::committer::Cut;
 use super::dataflow::Dataflow;
 use super::options::Options;
 use super::outside::Readers;
@@ -7,6 +8,7 @@ use super::spouts::Batch;
 use super::vote::Vote;
 use super::{exchange, planner, worker};
 use crate::changelog::ledger::{Catalog, Entry, Item, Ledger, StateId};
+use crate::changelog::remote::savepoint;
 use crate::error::{Error, Result, contain};
 use crate::io::spout::SpoutContext;
 use crate::state::{Budget, Storage};
@@ -29,7 +31,8 @@ pub(crate) struct Shared {
     pub catalog: Catalog,
     pub(super) started_ms: u64,
     pub storage: Arc<Storage>,
-    pub spout_context: SpoutContext,
+    /// One for each spout.
+    pub spout_contexts: Vec<SpoutContext>,
     /// Whether queries can arrive over HTTP.
     pub is_serving: AtomicBool,
     pub(super) readers: Readers,
@@ -57,6 +60,22 @@ impl Shared {
         }
     }
 
+    /// Publishes all output, and keeps the state as of then under `name`. It goes to `place`, or
+    /// else to the remote changelog, or else to the state folder.
+    pub(super) fn savepoint(&self, name: &str, place: Option<&str>) -> Result<u64> {
+        let (answer, answered) = mpsc::channel();
+        self.tell(Message::Cut(answer));
+        // A job that has ended changes nothing more.
+        let ended = |_| Ok((self.storage.changelog().reread(), self.storage.view()));
+        let (folder, view) = answered.recv().unwrap_or_else(ended)?;
+        let remote = match (place, self.storage.recorder().remote()) {
+            (None, Some(remote)) => remote.clone(),
+            _ => savepoint::place(&folder, place)?,
+        };
+        savepoint::create(&remote, name, &folder, view.runs(&folder.ledger().catalog)?)?;
+        Ok(view.txid)
+    }
+
     /// Once the supervisor has ended, nobody needs to know.
     pub(super) fn tell(&self, message: Message) {
         let _ = self.supervisor.send(message);
@@ -75,6 +94,8 @@ pub(super) enum Message {
         failure: Option<Error>,
     },
     Failed(Failure),
+    /// A savepoint is wanted.
+    Cut(Sender<Result<Cut>>),
     Stop,
 }
 
@@ -110,13 +131,14 @@ impl Halt {
     /// Appends an entry, unless the generation has been discarded. The lock makes the two one step,
     /// so a later generation sees all that this one ever wrote.
     pub(super) fn append(&self, storage: &Storage, entry: Entry) -> Result<()> {
-        let mut changelog = storage.changelog();
-        self.expect_current()?;
-        let Ledger { bound, pinned, .. } = *changelog.ledger();
-        match entry {
-            Entry::Bind { pin, .. } if bound && (pinned || !pin) => Ok(()),
-            entry => changelog.append(entry, &[]),
+        // Nothing can have been done outside for a first attempt before a later entry is durable.
+        if matches!(&entry, Entry::Intent { intent, .. } if intent.attempt == 0) {
+            return storage.recorder().defer(entry, || self.expect_current());
         }
+        storage.recorder().append_if(|&Ledger { bound, pinned, .. }| {
+            let is_known = matches!(entry, Entry::Bind { pin, .. } if bound && (pinned || !pin));
+            self.expect_current().map(|()| (!is_known).then_some(entry))
+        })
     }
 
     pub(super) fn expect_current(&self) -> Result<()> {

@@ -3,17 +3,16 @@
 use super::dataflow::{Dataflow, Parts};
 use super::generation::{Message, Shared};
 use super::options::Options;
+use super::publisher::Publisher;
 use super::socket::Socket;
-use super::{catalog, letters, query, supervisor, upgrade};
-use crate::changelog::Recovered;
-use crate::changelog::cursor::decoded;
-use crate::changelog::ledger::StateId;
-use crate::changelog::shape::RowKind;
-use crate::codec::{key, value};
+use super::startup::{self, Opened};
+use super::{letters, query, supervisor};
+use crate::changelog::remote::{Location, Shipper};
+use crate::codec::key;
 use crate::error::{Error, Result, contain};
 use crate::io::files::normalize;
 use crate::io::spout::SpoutContext;
-use crate::state::{Budget, Storage};
+use crate::state::Budget;
 use crate::sync::{lock, spawn};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -39,6 +38,8 @@ pub struct Summary {
     pub records_late: u64,
     /// How far behind the watermark the latest of those was.
     pub max_lateness: Duration,
+    /// Records that a spout passed over, such as tombstones in a stream of events.
+    pub records_skipped: u64,
     /// How much input the spouts knew to be left after that txid, in their own units.
     pub backlog: u64,
     /// How many gaps in the input were reported.
@@ -100,27 +101,25 @@ impl Job {
         options.check()?;
         dataflow.parts.sinks.extend(options.dead_letters.as_deref().map(letters::sink));
         let (root, parts) = (options.state_folder(&dataflow.job), &dataflow.parts);
-        let own_folders = own_folders(parts, &root)?;
-        let spout_context =
-            SpoutContext { follow: options.follow, keep_open: options.keep_open, own_folders };
+        let mut own_folders = own_folders(parts, &root)?;
+        own_folders
+            .extend(options.changelog.as_ref().and_then(Location::folder).map(|it| normalize(&it)));
+        let mut spout_contexts = Vec::new();
         for spout in &parts.spouts {
-            contain(&spout.name, || spout.part.open(&spout_context))?;
+            let context = SpoutContext {
+                name: spout.name.to_string(),
+                follow: options.follow,
+                keep_open: options.keep_open,
+                own_folders: own_folders.clone(),
+            };
+            contain(&spout.name, || spout.part.open(&context))?;
+            spout_contexts.push(context);
         }
 
-        let recovered = Recovered::open(options.disk.clone(), &root, &dataflow.job, options.fresh)?;
-        let catalog = catalog::reconcile(parts, recovered.ledger(), &options)?;
-        let (budget, txid) = (Budget::new(options.memory_bytes()), recovered.ledger().txid);
-        let before = recovered.ledger().catalog.clone();
-        let migrations = upgrade::migrations(parts, &before, &catalog)?;
-        let check = |view: &_| upgrade::check_rows(parts, &before, &catalog, &migrations, view);
-        let storage =
-            Storage::start(recovered, &catalog, &migrations, options.backend, budget, check)?;
-
-        // Some file systems have no sockets. The job is as right without one.
-        let socket = Socket::listen(&root, &storage);
-        let socket =
-            socket.inspect_err(|error| tracing::warn!("tools cannot reach this job: {error}")).ok();
-
+        let budget = Budget::new(options.memory_bytes());
+        let Opened { storage, catalog, unseeded } =
+            startup::open(&dataflow, &options, &root, budget)?;
+        let txid = storage.view().txid;
         let (supervisor, messages) = mpsc::channel();
         let shared = Arc::new(Shared {
             started_ms: options.clock.now_ms(),
@@ -130,24 +129,48 @@ impl Job {
             table_pool: Arc::default(),
             catalog,
             storage,
-            spout_context,
+            spout_contexts,
             is_serving: false.into(),
             readers: Default::default(),
             supervisor,
         });
+        if let Some(shipper) = unseeded {
+            // Output that waits on this disk alone would be lost with it.
+            if txid > 0 {
+                Publisher::new(&shared).roll()?;
+            }
+            let runs = shared.storage.view().runs(&shared.catalog)?;
+            shared.storage.recorder().seed(shipper, runs)?;
+        }
+        // Some file systems have no sockets. The job is as right without one.
+        let socket = Socket::listen(&root, &shared);
+        let socket =
+            socket.inspect_err(|error| tracing::warn!("tools cannot reach this job: {error}")).ok();
+
         let summary = Summary { resumed_txid: txid, txid, ..Summary::default() };
         let status = Mutex::new(Status { summary, outcome: None });
         let progress = Arc::new(Progress { status, changed: Condvar::new(), started });
         let (own, report) = (shared.clone(), progress.clone());
         spawn("leister-supervisor", move || {
-            report.end(contain("the job", || supervisor::run(&own, &report, messages)));
+            let outcome = contain("the job", || supervisor::run(&own, &report, messages));
+            // A new writer's doings, such as removing this one's unfinished files, may show first.
+            report.end(
+                outcome.or_else(|error| own.storage.recorder().expect_unfenced().and(Err(error))),
+            );
         })?;
         Ok(Self { shared, progress, socket })
     }
 
     /// Tells the job to commit the batches it has begun, publish its output and end.
     pub fn stop(&self) {
+        self.shared.storage.recorder().shipper().into_iter().for_each(Shipper::stop_waiting);
         self.shared.tell(Message::Stop);
+    }
+
+    /// Publishes all committed output, and keeps the state as of then under `name`: in the job's
+    /// changelog if it has one, and otherwise in its state folder. It returns the txid.
+    pub fn savepoint(&self, name: &str) -> Result<u64> {
+        self.shared.savepoint(name, None)
     }
 
     /// Waits for the job to end.
@@ -198,14 +221,7 @@ impl Job {
         state: &str,
         key: &(impl Serialize + ?Sized),
     ) -> Result<Option<V>> {
-        let (mut row, mut bytes) = (Vec::new(), Vec::new());
-        key::write_row(key, &mut row)?;
-        let found = self.shared.storage.view().get(
-            self.state_of_kind(state, RowKind::Value)?,
-            &row,
-            &mut bytes,
-        )?;
-        found.then(|| value::decode(&bytes)).transpose()
+        self.shared.storage.view().typed_value(&self.shared.catalog, state, key)
     }
 
     /// Calls the [query](crate::Topology::query) named `function`, and returns its rows as a JSON
@@ -224,24 +240,11 @@ impl Job {
         E: DeserializeOwned + 'static,
         V: DeserializeOwned + 'static,
     {
-        let (state, mut from) = (self.state_of_kind(state, RowKind::Map)?, Vec::new());
-        key::write_row(key, &mut from)?;
-        from.extend_from_slice(key::DEFAULT_NAMESPACE);
-        let rows = self.shared.storage.view().range(state, &from, Some(&key::end_of(&from)))?;
-        Ok(decoded(rows, move |row, bytes| {
-            Ok((key::read(&mut &row[from.len()..])?, value::decode(bytes)?))
-        }))
-    }
-
-    fn state_of_kind(&self, name: &str, kind: RowKind) -> Result<StateId> {
-        match self.shared.catalog.state(name)? {
-            (id, shape) if shape.kind == kind => Ok(id),
-            (_, shape) => Err(Error::usage(format!(
-                "{name:?} is {}; read a value with `get`, a map with `entries`, and any state with \
-                 `rows`",
-                shape.describe()
-            ))),
-        }
+        self.shared.storage.view().typed_entries(
+            &self.shared.catalog,
+            state,
+            key::default_prefix(key)?,
+        )
     }
 
     /// The rows of the local state named `state`, in key order and as of one commit. A key has one
@@ -251,7 +254,7 @@ impl Job {
         K: DeserializeOwned + 'static,
         V: DeserializeOwned + 'static,
     {
-        self.shared.storage.view().rows(self.shared.state_id(state)?, |bytes| value::decode(bytes))
+        self.shared.storage.view().typed_rows(&self.shared.catalog, state)
     }
 }
 

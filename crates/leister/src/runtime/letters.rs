@@ -71,7 +71,7 @@ pub(super) fn stage(
                 } else {
                     format!("{step}: {reason}")
                 },
-                hex: binary.map(|raw| raw.iter().map(|byte| format!("{byte:02x}")).collect()),
+                hex: binary.map(hex::encode),
                 record: raw
                     .map(|raw| String::from_utf8_lossy(&raw).into())
                     .or_else(|| record.clone()),

@@ -22,11 +22,13 @@ mod outside;
 pub(crate) mod parcel;
 mod planner;
 pub(crate) mod preview;
+mod publisher;
 pub(crate) mod query;
 pub(crate) mod sinks;
 pub(crate) mod socket;
 pub(crate) mod spouts;
 pub(crate) mod stamp;
+mod startup;
 mod supervisor;
 #[cfg(test)]
 mod tests;

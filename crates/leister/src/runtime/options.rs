@@ -1,5 +1,6 @@
 //! How a job is run, as opposed to what it computes.
 
+use crate::changelog::remote::Location;
 use crate::clock::{Clock, ManualClock};
 use crate::codec::key::KEY_GROUPS;
 use crate::disk::Disk;
@@ -17,6 +18,7 @@ const MAX_PENDING: usize = 1024;
 #[must_use]
 pub struct Options {
     pub(crate) state: Option<PathBuf>,
+    pub(crate) changelog: Option<Location>,
     pub(crate) workers: usize,
     pub(crate) follow: bool,
     pub(crate) keep_open: bool,
@@ -42,6 +44,7 @@ impl Default for Options {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Self {
             state: None,
+            changelog: None,
             workers: cores.min(KEY_GROUPS.into()),
             follow: false,
             keep_open: false,
@@ -72,6 +75,13 @@ impl Options {
     /// Where state lives. The default is `.leister/<job name>`. Running again resumes.
     pub fn state(self, folder: impl AsRef<Path>) -> Self {
         Self { state: Some(folder.as_ref().to_owned()), ..self }
+    }
+
+    /// Makes each commit durable at `file:///FOLDER`, `s3://BUCKET/PREFIX` or
+    /// `kafka://HOST:PORT/TOPIC`, so that the job can go on from an empty or stale state folder.
+    /// The last two need the cargo features `s3` and `kafka`.
+    pub fn changelog(self, url: &str) -> Self {
+        Self { changelog: Some(Location::new(url)), ..self }
     }
 
     /// How many threads process batches, from 1 to 256. The default is the number of cores.
@@ -138,7 +148,7 @@ impl Options {
         self
     }
 
-    /// Whether to discard the job's state and start again.
+    /// Whether to discard the job's state, in its changelog too, and start again.
     pub fn fresh(self, fresh: bool) -> Self {
         Self { fresh, ..self }
     }

@@ -232,7 +232,7 @@ impl<'a> Planner<'a> {
         total_bytes: u64,
         takes_input: bool,
     ) -> Result<Gathered> {
-        let Shared { options, dataflow, spout_context, .. } = &**self.shared;
+        let Shared { options, dataflow, spout_contexts, .. } = &**self.shared;
         let mut all = Gathered { waiting: options.follow, ..Gathered::default() };
         let (mut loaded, mut first_split) = (Vec::new(), 0);
         for (at, (planning, spout)) in
@@ -255,7 +255,7 @@ impl<'a> Planner<'a> {
                 let allowance = Allowance { bytes, batch_size: options.batch_size };
                 let ahead = self.time.ahead(at);
                 let (input, mut report) = contain(&spout.name, || {
-                    planning.plan(spout_context, allowance, ahead.as_ref())
+                    planning.plan(&spout_contexts[at], allowance, ahead.as_ref())
                 })?;
                 all.backlog = all.backlog.saturating_add(report.backlog);
                 if !report.splits.is_empty() {

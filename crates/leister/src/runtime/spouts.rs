@@ -89,6 +89,7 @@ pub(crate) trait Splits: Send + Sync {
 pub(crate) trait AnySpout: Send + Sync {
     fn replay(&self) -> Replay;
     fn open(&self, context: &SpoutContext) -> Result<()>;
+    fn close(&self);
     fn location(&self) -> String;
     fn resume(self: Arc<Self>, positions: &Positions) -> Result<Box<dyn Planning>>;
 }
@@ -113,6 +114,10 @@ impl<S: Spout> AnySpout for S {
 
     fn open(&self, context: &SpoutContext) -> Result<()> {
         Spout::open(self, context)
+    }
+
+    fn close(&self) {
+        Spout::close(self);
     }
 
     fn location(&self) -> String {
@@ -197,7 +202,10 @@ impl<S: Spout> Splits for TypedSplits<S> {
         let read = Emitter::run(&mut Vec::new(), &mut deliver, |out| {
             out.read(go_on, |out| self.spout.read(split, out, &batch))
         });
-        for (number, error) in read.map_err(|error| error.trace(|at| stamp(at).origin()))?? {
+        let (rejects, skipped) = read.map_err(|error| error.trace(|at| stamp(at).origin()))??;
+        flow.work.vote.counts.read += skipped;
+        flow.work.vote.counts.skipped += skipped;
+        for (number, error) in rejects {
             let (step, reason) = (flow.step.clone(), error.to_string());
             flow.work.vote.counts.read += 1;
             flow.work.set_aside(Reject { stamp: stamp(number), step, reason, record: None });

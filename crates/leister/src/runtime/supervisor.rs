@@ -5,7 +5,7 @@ use super::job::Progress;
 use super::spouts::Batch;
 use super::vote::{Counts, Vote};
 use super::{committer, planner};
-use crate::changelog::ledger::Entry;
+use crate::changelog::ledger::{Entry, Intent, Ledger};
 use crate::error::{Error, ErrorKind, Result, contain};
 use crate::sync::spawn;
 use crate::txn::{Action, Attempt, Coordinator, Cost, Event, Outcome, Rules, Severity, Sizer};
@@ -84,6 +84,7 @@ pub(super) fn run(
     drop(supervisor);
     // It reports its own failures.
     let _ = thread.join();
+    shared.dataflow.parts.spouts.iter().for_each(|spout| spout.part.close());
     result
 }
 
@@ -103,15 +104,12 @@ impl Supervisor<'_> {
 
     /// A batch that earlier runs kept dying on may be too large, and this run's options smaller.
     fn release_stubborn_input(&self) -> Result<()> {
-        let mut changelog = self.shared.storage.changelog();
-        match changelog.ledger().intents.values().next() {
-            Some(oldest)
-                if oldest.attempt >= STUBBORN_ATTEMPTS - 1 && !oldest.inputs.is_empty() =>
-            {
-                changelog.append(Entry::Release, &[])
-            }
-            _ => Ok(()),
-        }
+        self.shared.storage.recorder().append_if(|ledger| {
+            let oldest = ledger.intents.values().next();
+            let is_stubborn =
+                |it: &&Intent| it.attempt >= STUBBORN_ATTEMPTS - 1 && !it.inputs.is_empty();
+            Ok(oldest.filter(is_stubborn).map(|_| Entry::Release))
+        })
     }
 
     fn supervise(&mut self) -> Result<()> {
@@ -158,6 +156,11 @@ impl Supervisor<'_> {
             Message::Failed(failure) => {
                 Event::Failed { attempt: failure.attempt, severity: self.note(failure) }
             }
+            Message::Cut(answer) => {
+                // If the committer has ended, dropping `answer` says so.
+                let _ = self.committer.send(committer::Request::Cut(answer));
+                Event::Tick
+            }
             Message::Stop => {
                 self.stopped = true;
                 self.progress.change(|summary| summary.stopped = true);
@@ -189,6 +192,7 @@ impl Supervisor<'_> {
                 summary.records_written += counts.written;
                 summary.records_dead += counts.dead;
                 summary.records_late += counts.late;
+                summary.records_skipped += counts.skipped;
                 summary.max_lateness =
                     summary.max_lateness.max(Duration::from_millis(counts.latest_ms));
                 summary.gaps += batch.gaps.len() as u64;
@@ -311,11 +315,12 @@ impl Supervisor<'_> {
             }
         }
 
-        let mut changelog = self.shared.storage.changelog();
-        if failure.error.needs_other_input() && !changelog.ledger().intents.is_empty() {
-            changelog.append(Entry::Release, &[])?;
-        }
-        Ok(())
+        // This also waits for any entry that the old generation is still sending to the changelog.
+        let is_stale = failure.error.needs_other_input();
+        let release = |ledger: &Ledger| {
+            Ok((is_stale && !ledger.intents.is_empty()).then_some(Entry::Release))
+        };
+        self.shared.storage.recorder().append_if(release)
     }
 
     fn conclude(&mut self, outcome: Outcome) -> Result<()> {

@@ -4,13 +4,10 @@ use super::dataflow::Parts;
 use crate::changelog::ledger::{Catalog, Item};
 use crate::changelog::shape::Shape;
 use crate::error::{Error, Result, contain};
-use crate::state::View;
 use crate::state::migrate::{Convert, Migration, Stamps, rows_after};
+use crate::state::{EXPIRY, View};
 use std::collections::BTreeMap;
 use std::fmt::Display;
-
-/// Follows a state's name in that of its schedule of expiry.
-pub(crate) const EXPIRY: &str = ".expiry";
 
 pub(crate) type CheckRow = Box<dyn Fn(&[u8], &[u8]) -> Result<()> + Send + Sync>;
 

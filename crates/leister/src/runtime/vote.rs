@@ -25,6 +25,7 @@ pub(crate) struct Counts {
     pub written: u64,
     pub dead: u64,
     pub late: u64,
+    pub skipped: u64,
     /// How far behind the watermark the latest of the late records was.
     pub latest_ms: u64,
 }
@@ -45,6 +46,7 @@ impl Vote {
         self.counts.written += other.counts.written;
         self.counts.dead += other.counts.dead;
         self.counts.late += other.counts.late;
+        self.counts.skipped += other.counts.skipped;
         self.counts.latest_ms = self.counts.latest_ms.max(other.counts.latest_ms);
         self.memory_bytes += other.memory_bytes;
         self.time += other.time;

@@ -1,36 +1,12 @@
 //! Reading a state without the job's types, with keys as people type them.
 
-use super::View;
-use crate::changelog::cursor::{Cursor, Row};
+use super::{UntypedRow, View};
+use crate::changelog::cursor::Cursor;
 use crate::changelog::ledger::StateId;
 use crate::changelog::shape::RowKind;
-use crate::codec::key::{self, GROUP_BYTES};
+use crate::codec::key;
 use crate::codec::untyped::Untyped;
-use crate::codec::value;
 use crate::error::Result;
-use serde::Serialize;
-
-#[derive(Debug, Serialize)]
-pub(crate) struct UntypedRow {
-    pub key: Untyped,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub namespace: Option<Untyped>,
-    /// A map entry's key, or a timer's domain and time.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub entry: Option<Untyped>,
-    pub value: Option<Untyped>,
-}
-
-impl UntypedRow {
-    pub(super) fn read(kind: RowKind, row: Row) -> Result<Self> {
-        let mut rest = row.key.get(GROUP_BYTES..).unwrap_or_default();
-        let key = key::read(&mut rest)?;
-        let mut part = || (!rest.is_empty()).then(|| key::read(&mut rest)).transpose();
-        let namespace = part()?.filter(|namespace| *namespace != Untyped::Null);
-        let entry = part()?.filter(|_| kind != RowKind::List);
-        Ok(Self { key, namespace, entry, value: row.value.map(value::decode).transpose()? })
-    }
-}
 
 /// Gives `visit` each live row with its stored size, until it returns false.
 fn visit_rows(

@@ -6,7 +6,13 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 /// A start replays the changelog's tail, so this bounds its time.
 const MAX_TAIL_BYTES: usize = 128 << 20;
 
-pub(super) const BUSY_SLACK: u64 = 8;
+/// What a job is doing, which decides how soon a snapshot pays.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Pace {
+    Busy,
+    Idle,
+    Ending,
+}
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Budget {
@@ -20,8 +26,7 @@ pub(crate) struct Budget {
     /// never reach the store, at the price of a longer start.
     pub churning_tail_bytes: usize,
     pub store_cache_bytes: usize,
-    /// How much the changelog may exceed twice the live rows before a snapshot is taken. While
-    /// batches keep coming it is `BUSY_SLACK` times that, since most rows may be about to go.
+    /// How much the changelog may exceed twice the live rows before a snapshot is taken.
     pub changelog_slack_bytes: u64,
 }
 
@@ -36,6 +41,20 @@ impl Budget {
             churning_tail_bytes: percent(10).min(5 * MAX_TAIL_BYTES),
             store_cache_bytes: percent(20),
             changelog_slack_bytes: (memory_bytes / 16).min(32 << 20),
+        }
+    }
+
+    /// While batches keep coming there is more, since most rows may be about to go.
+    pub(super) fn slack_bytes(&self, pace: Pace) -> u64 {
+        self.changelog_slack_bytes * if pace == Pace::Idle { 1 } else { 8 }
+    }
+
+    /// A remote changelog gets less, since it is paid for by size and a restore reads all of it.
+    pub(super) fn remote_slack_bytes(&self, pace: Pace) -> u64 {
+        if pace == Pace::Busy {
+            self.changelog_slack_bytes * 2
+        } else {
+            self.changelog_slack_bytes / 8
         }
     }
 

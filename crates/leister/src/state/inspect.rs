@@ -5,6 +5,7 @@ use super::{UntypedRow, View};
 use crate::changelog::Recovered;
 use crate::changelog::cursor::{Cursor, Row};
 use crate::changelog::ledger::{Item, StateId};
+use crate::changelog::remote::savepoint;
 use crate::changelog::shape::RowKind;
 use crate::codec::key::{self, GROUP_BYTES};
 use crate::codec::untyped::Untyped;
@@ -17,12 +18,33 @@ use std::sync::Arc;
 #[derive(Debug, Serialize, Deserialize)]
 #[allow(missing_docs)]
 pub enum Question {
-    Status { json: bool },
+    Status {
+        json: bool,
+    },
     List,
-    Get { state: String, keys: Vec<String> },
-    Scan { state: String, from: Option<String>, to: Option<String>, limit: Option<u64> },
+    Get {
+        state: String,
+        keys: Vec<String>,
+    },
+    Scan {
+        state: String,
+        from: Option<String>,
+        to: Option<String>,
+        limit: Option<u64>,
+    },
+    /// As `Scan` of all rows, in a form that can be imported exactly.
+    Export {
+        state: String,
+    },
+    /// The answer is its txid.
+    Savepoint {
+        name: String,
+        place: Option<String>,
+    },
     Verify,
     Catalog,
+    /// The answer is where its savepoints are.
+    Place,
 }
 
 pub(crate) struct Inspection<'a> {
@@ -62,7 +84,7 @@ impl Inspection<'_> {
                         found = true;
                         print(out, &row).map(|()| true)
                     })?;
-                    let missing = UntypedRow { key, namespace: None, entry: None, value: None };
+                    let missing = UntypedRow::of_key(key);
                     if found { Ok(()) } else { print(out, &missing) }
                 })
             }
@@ -72,6 +94,21 @@ impl Inspection<'_> {
                     left.next().map_or(Ok(false), |_| print(out, &row).map(|()| true))
                 })
             }
+            Question::Export { state } => {
+                let ((state, shape), view) = (catalog.state(state)?, (self.view)()?);
+                let mut rows = view.scan(state, &[], None)?;
+                while let Some(row) = rows.row() {
+                    print(out, &UntypedRow::read_exactly(shape, row)?)?;
+                    rows.advance()?;
+                }
+                Ok(())
+            }
+            Question::Savepoint { name, place } => {
+                let remote = savepoint::place(self.changelog, place.as_deref())?;
+                savepoint::create(&remote, name, self.changelog, (self.view)()?.runs(catalog)?)?;
+                Ok(writeln!(out, "{}", self.changelog.ledger().txid)?)
+            }
+            Question::Place => Ok(write!(out, "{}", savepoint::own_place(self.changelog))?),
             Question::Verify => self.verify(out),
             Question::Catalog => {
                 print(out, &Some(catalog).filter(|_| self.changelog.ledger().txid > 0))

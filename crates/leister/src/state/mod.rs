@@ -6,6 +6,8 @@
 
 mod browse;
 mod budget;
+mod change;
+mod edit;
 mod gaps;
 mod index;
 mod inspect;
@@ -21,19 +23,23 @@ mod storage;
 mod store;
 mod table;
 mod ttl;
+mod typed;
+mod untyped_row;
 mod view;
 
-pub(crate) use browse::UntypedRow;
-pub(crate) use budget::{Budget, Claim};
+pub(crate) use budget::{Budget, Claim, Pace};
+pub use change::Change;
+pub(crate) use edit::{Editor, MAX_EDIT_BYTES};
 pub(crate) use index::Index;
 pub(crate) use inspect::Inspection;
 pub use inspect::Question;
 pub(crate) use layers::Delta;
-pub(crate) use restore::read_only_view;
+pub(crate) use restore::{build_store, read_only_view};
 pub(crate) use rows::{Moment, Rows, Scan};
-pub(crate) use schedule::{Due, Quota, Schedule};
+pub(crate) use schedule::{Due, EXPIRY, Quota, Schedule};
 pub(crate) use storage::Storage;
 pub use store::Backend;
 pub(crate) use table::Table;
 pub use ttl::Ttl;
+pub(crate) use untyped_row::UntypedRow;
 pub(crate) use view::View;

@@ -4,9 +4,13 @@ use super::budget::Budget;
 use super::store::{self, Backend, Mark, Store};
 use super::view::{Tail, View};
 use crate::changelog::Recovered;
-use crate::changelog::ledger::Catalog;
-use crate::error::Result;
-use std::sync::Arc;
+use crate::changelog::ledger::{Catalog, StateId};
+use crate::changelog::run::{Run, blocks};
+use crate::changelog::snapshot::Runs;
+use crate::error::{Error, Result};
+use crate::progress::Progress;
+use crate::sync::{lock, spawn};
+use std::sync::{Arc, Mutex, mpsc};
 
 const TOOL_CACHE_BYTES: usize = 32 << 20;
 
@@ -19,7 +23,7 @@ fn usable_mark(
     let ledger = recovered.ledger();
     let usable = ledger.snapshot.map_or(0, |snapshot| snapshot.txid)..=ledger.txid;
     Ok(store.mark()?.filter(|mark| {
-        (mark.job_id, mark.history) == (recovered.id(), catalog.history)
+        (mark.copy_id, mark.history) == (recovered.copy_id(), catalog.history)
             && usable.contains(&mark.txid)
     }))
 }
@@ -49,9 +53,16 @@ pub(super) fn restore(
     backend: Backend,
     budget: Budget,
 ) -> Result<(Tail, usize)> {
-    let (ledger, mark) = (recovered.ledger(), usable_mark(recovered, catalog, store)?);
+    let (ledger, mut mark) = (recovered.ledger(), usable_mark(recovered, catalog, store)?);
+    let mark_at = |txid| Mark { copy_id: recovered.copy_id(), history: catalog.history, txid };
     if mark.is_none() {
         store.clear()?;
+        if let Some(info) = ledger.snapshot.filter(|info| info.bytes > budget.tail_bytes as u64 / 8)
+        {
+            mark = Some(mark_at(info.txid));
+            load(recovered.runs_of(info)?, info.bytes, catalog, store)?;
+            store.ingest(Vec::new(), mark)?;
+        }
     }
     let (mut tail, mut bytes, mut spilled) = (Tail::default(), 0, false);
     recovered.replay(mark.map(|mark| mark.txid), |state, run| {
@@ -67,9 +78,47 @@ pub(super) fn restore(
         Ok(())
     })?;
     if spilled {
-        let mark = Mark { job_id: recovered.id(), history: catalog.history, txid: ledger.txid };
-        store.ingest(tail.changes(), Some(mark))?;
+        store.ingest(tail.changes(), Some(mark_at(ledger.txid)))?;
         return Ok((Tail::default(), 0));
     }
     Ok((tail, bytes))
+}
+
+/// Streams a snapshot into an empty store, while another thread reads ahead.
+fn load(runs: Runs, bytes: u64, catalog: &Catalog, store: &dyn Store) -> Result<()> {
+    let (sender, receiver) = mpsc::sync_channel(4);
+    let reader = spawn("leister-restore", move || {
+        let mut progress = Progress::new("building the store".into(), bytes);
+        let mut runs = runs
+            .inspect(|run| progress.add(run.as_ref().map_or(0, |it| it.1.bytes().len() as u64)));
+        runs.all(|run| sender.send(run).is_ok())
+    })?;
+    let runs = Arc::new(Mutex::new(receiver.into_iter().peekable()));
+    loop {
+        let state = match lock(&runs).peek() {
+            Some(run) => run.as_ref().map_err(Error::clone)?.0,
+            None if reader.join().is_ok() => return Ok(()),
+            None => return Err(Error::failed("the thread that reads the snapshot has panicked")),
+        };
+        let source = runs.clone();
+        let mut rows = blocks(move |block: &mut Run| {
+            let is_own =
+                |run: &Result<(StateId, Run)>| !matches!(run, Ok((other, _)) if *other != state);
+            lock(&source).next_if(is_own).transpose().map(|run| *block = run.unwrap_or_default().1)
+        })?;
+        if catalog.states().any(|(_, id)| id == state) {
+            store.ingest(vec![(state, rows)], None)?;
+        } else {
+            while rows.row().is_some() {
+                rows.advance()?;
+            }
+        }
+    }
+}
+
+/// Builds the store of a folder that has been restored, so that neither a job nor a tool has to.
+pub(crate) fn build_store(recovered: &Recovered) -> Result<()> {
+    let (ledger, budget) = (recovered.ledger(), Budget::new(2 << 30));
+    let store = store::open(Backend::Disk, recovered.root(), TOOL_CACHE_BYTES)?;
+    restore(recovered, &ledger.catalog, &*store, Backend::Disk, budget).map(drop)
 }

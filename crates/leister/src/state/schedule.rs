@@ -18,6 +18,8 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::ops::Range;
 
+/// Follows a state's name in that of its schedule of expiry.
+pub(crate) const EXPIRY: &str = ".expiry";
 pub(super) const PAGE_ENTRIES: usize = 128;
 const NEVER: i64 = i64::MAX;
 

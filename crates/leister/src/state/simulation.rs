@@ -3,6 +3,8 @@
 use super::*;
 use crate::changelog::Recovered;
 use crate::changelog::ledger::{Catalog, CommitRecord, Item};
+use crate::changelog::remote::Shipper;
+use crate::changelog::remote::simulated::SimulatedBucket;
 use crate::codec::{key, serializer, value};
 use crate::disk::Disk;
 use crate::disk::simulated::SimulatedDisk;
@@ -25,14 +27,28 @@ const BUDGET: Budget = Budget {
     changelog_slack_bytes: 3000,
 };
 
-fn start(disk: &Disk, root: &Path, backend: Backend) -> Result<Arc<Storage>> {
-    let catalog = Catalog {
+fn catalog() -> Catalog {
+    Catalog {
         items: [("rows".into(), Item::State { id: 1, shape: Default::default() })].into(),
         last_state_id: 1,
         ..Catalog::default()
-    };
+    }
+}
+
+fn start(disk: &Disk, root: &Path, backend: Backend) -> Result<Arc<Storage>> {
     let recovered = Recovered::open(disk.clone(), root, "job", false)?;
-    Storage::start(recovered, &catalog, &[], backend, BUDGET, |_| Ok(()))
+    Storage::start(recovered, None, &catalog(), &[], backend, BUDGET, |_| Ok(()))
+}
+
+fn start_on(bucket: &SimulatedBucket, disk: &Disk) -> Result<Arc<Storage>> {
+    let mut recovered = Recovered::open(disk.clone(), Path::new("/state"), "job", false)?;
+    let mut shipper = Some(Shipper::take_over(bucket.remote(), &mut recovered, false)?);
+    let (seeded, budget) =
+        (shipper.take_if(|it| it.has_base()), Budget { changelog_slack_bytes: 400_000, ..BUDGET });
+    let storage =
+        Storage::start(recovered, seeded, &catalog(), &[], Backend::Memory, budget, |_| Ok(()))?;
+    let seed = |shipper| storage.recorder().seed(shipper, storage.view().runs(&catalog())?);
+    shipper.map_or(Ok(()), seed).map(|()| storage)
 }
 
 fn rows(storage: &Storage) -> Vec<(i32, String)> {
@@ -93,10 +109,13 @@ impl History {
             // The table runs ahead of the commits, and none of that may show.
             while let Some((txid, delta, model)) = sealed.pop_front_if(|_| rng.u8(..3) > 0) {
                 self.models.push(model.clone());
-                storage
-                    .commit(CommitRecord { txid, ..Default::default() }, Vec::from_iter(delta))?;
+                storage.commit(
+                    CommitRecord { txid, ..Default::default() },
+                    Vec::from_iter(delta),
+                    &Default::default(),
+                )?;
                 self.acknowledged = txid as usize;
-                storage.maintain(true)?;
+                storage.maintain(Pace::Idle)?;
                 storage.finish_background_work()?;
                 assert_eq!(rows(storage), Vec::from_iter(model));
             }
@@ -117,7 +136,7 @@ fn simulate(seed: u64, simulated: &SimulatedDisk) -> usize {
         }
         let outcome = start(&disk, root, Backend::Memory).and_then(|storage| {
             history.resume(rng, &storage, 12)?;
-            storage.changelog().seal()
+            storage.recorder().seal()
         });
         if let Err(error) = outcome {
             assert!(
@@ -169,4 +188,65 @@ fn state_stays_whole_across_restarts_backends_and_a_lost_store() {
         storage.close();
         assert!(store.exists());
     }
+}
+
+/// Machines take over from one another, and those before them wake up and try to commit.
+fn simulate_takeovers(seed: u64) -> usize {
+    let (rng, bucket) = (&mut Rng::with_seed(seed), SimulatedBucket::new(seed));
+    let (mut history, mut machines) =
+        (History::default(), [(); 3].map(|()| (SimulatedDisk::default(), None::<Arc<Storage>>)));
+    for round in 0..10 {
+        let (at, healthy) = (rng.usize(..3), round == 9);
+        let (disk, running) = &mut machines[at];
+        running.take().inspect(|storage| storage.close());
+        match rng.u8(..3) {
+            0 => *disk = SimulatedDisk::default(),
+            1 => disk.lose_power(rng),
+            _ => {}
+        }
+        disk.heal();
+        if !healthy && rng.bool() {
+            disk.break_after(rng.u64(..120), ErrorKind::StorageFull);
+        }
+        bucket.fail_one_in(if healthy { 0 } else { 40 });
+        let outcome = start_on(&bucket, &disk.disk()).and_then(|storage| {
+            history.resume(rng, running.insert(storage), 14)?;
+            running
+                .take_if(|_| rng.u8(..4) == 0)
+                .map_or(Ok(()), |storage| storage.recorder().seal())
+        });
+        if let Err(error) = &outcome {
+            let is_planted = ["free some space", "simulated outage"]
+                .iter()
+                .any(|it| error.to_string().contains(it));
+            assert!(!healthy && is_planted, "seed {seed}: {error}");
+            running.take().inspect(|storage| storage.close());
+            continue;
+        }
+        for (_, (_, paused)) in
+            machines.iter_mut().enumerate().filter(|(other, _)| *other != at && rng.bool())
+        {
+            let Some(paused) = paused.take() else { continue };
+            let record = CommitRecord { txid: paused.view().txid + 1, ..Default::default() };
+            let refusal = paused.commit(record, Vec::new(), &Default::default()).unwrap_err();
+            assert!(refusal.to_string().contains("has taken over"), "seed {seed}: {refusal}");
+            paused.close();
+        }
+    }
+    assert!(bucket.count() < 25, "seed {seed}: clean-up has left {} objects", bucket.count());
+    history.acknowledged
+}
+
+#[test]
+fn no_commit_is_lost_to_a_faulty_object_store_a_lost_disk_or_a_writer_that_wakes_up() {
+    let commits: usize = (0..40).map(simulate_takeovers).sum();
+    assert!(commits > 2000, "only {commits} commits");
+}
+
+#[test]
+fn a_store_that_ignores_conditions_is_refused() {
+    let bucket = SimulatedBucket::new(0);
+    bucket.overwrite();
+    let refusal = start_on(&bucket, &SimulatedDisk::default().disk()).err().unwrap();
+    assert!(refusal.to_string().contains("cannot keep a second writer out"));
 }

@@ -15,6 +15,8 @@ use std::time::{Duration, UNIX_EPOCH};
 pub(super) struct Status<'a> {
     job: &'a str,
     running: bool,
+    /// The remote one, if any.
+    changelog: Option<&'a str>,
     txid: u64,
     /// The last batch's clock reading.
     time: Option<String>,
@@ -90,6 +92,7 @@ impl<'a> Status<'a> {
         Ok(Self {
             job: changelog.job(),
             running,
+            changelog: changelog.copy_of(),
             txid: ledger.txid,
             time: (ledger.txid > 0).then(|| time.to_string()),
             lag: ledger.backlog,
@@ -121,6 +124,9 @@ pub(super) fn describe(status: &Status, out: &mut dyn Write) -> Result<()> {
         size(sizes.changelog_bytes),
         size(sizes.live_bytes)
     )?;
+    if let Some(location) = status.changelog {
+        writeln!(out, "copy of    {location}")?;
+    }
     for (spout, partitions) in &status.positions {
         for (partition, position) in partitions {
             let offset = Untyped::String("offset".into());

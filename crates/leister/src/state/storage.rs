@@ -1,15 +1,16 @@
 //! A job's durable state: the changelog, the committed view, and the background work that keeps
 //! both of them short.
 
-use super::budget::{BUSY_SLACK, Budget};
+use super::budget::{Budget, Pace};
 use super::layers::Delta;
 use super::migrate::{Migration, rows_after};
 use super::restore::restore;
 use super::store::{self, Backend, Mark, Reader, Store};
 use super::view::{Tail, View};
 use crate::changelog::cursor::{Cursor, Row};
-use crate::changelog::ledger::{Catalog, CommitRecord, Entry, RunInfo, StateId};
-use crate::changelog::{Changelog, PendingSnapshot, Recovered};
+use crate::changelog::ledger::{Catalog, CommitRecord, Entry, Ledger, RunInfo, StateId};
+use crate::changelog::remote::{Output, Shipper};
+use crate::changelog::{Changelog, PendingSnapshot, Recorder, Recovered, snapshot};
 use crate::error::{Error, Result, contain};
 use crate::sync::{lock, spawn};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -20,13 +21,14 @@ use std::thread::JoinHandle;
 const MAX_TAIL_DEPTH: usize = 64;
 
 pub(crate) struct Storage {
-    changelog: Mutex<Changelog>,
+    recorder: Recorder,
     view: Mutex<Arc<View>>,
     /// `None` once closed.
     store: Mutex<Option<Arc<dyn Store>>>,
     background: Mutex<Background>,
     cancelled: Arc<AtomicBool>,
     job_id: u64,
+    copy_id: u64,
     backend: Backend,
     budget: Budget,
 }
@@ -56,6 +58,7 @@ impl Storage {
     /// `migrations` and starts writing under `catalog`.
     pub fn start(
         recovered: Recovered,
+        shipper: Option<Shipper>,
         catalog: &Catalog,
         migrations: &[Migration],
         backend: Backend,
@@ -63,7 +66,8 @@ impl Storage {
         check: impl FnOnce(&View) -> Result<()>,
     ) -> Result<Arc<Self>> {
         let store = store::open(backend, recovered.root(), budget.store_cache_bytes)?;
-        let (job_id, txid) = (recovered.id(), recovered.ledger().txid);
+        let (job_id, copy_id, txid) =
+            (recovered.id(), recovered.copy_id(), recovered.ledger().txid);
         let open_view = |recovered: &Recovered, catalog: &Catalog| {
             let (tail, bytes) = restore(recovered, catalog, &*store, backend, budget)?;
             Ok::<_, Error>((
@@ -73,25 +77,28 @@ impl Storage {
         };
         let (mut view, mut unflushed_bytes) = open_view(&recovered, catalog)?;
         check(&view)?;
-        let mut changelog = Changelog::start(recovered)?;
+        let recorder = Recorder::start(recovered, shipper)?;
         if !migrations.is_empty() {
             let rows = catalog.states().map(|(_, id)| Ok((id, rows_after(&view, id, migrations)?)));
-            let snapshot = changelog.begin_snapshot()?.write(rows.collect::<Result<_>>()?)?;
+            let pending = recorder.local().begin_snapshot()?;
+            let snapshot = pending.write(snapshot::runs(rows.collect::<Result<_>>()?))?;
             let mut catalog = catalog.clone();
             migrations.iter().for_each(|migration| catalog.note_rewrite(migration.state));
-            changelog.finish_snapshot(Entry::Migration(snapshot, catalog.clone()))?;
+            recorder.migrate(snapshot, catalog.clone())?;
             drop(view);
-            (view, unflushed_bytes) = open_view(&changelog.reread(), &catalog)?;
-        } else if changelog.ledger().catalog != *catalog {
-            changelog.append(Entry::Catalog(catalog.clone()), &[])?;
+            (view, unflushed_bytes) = open_view(&recorder.local().reread(), &catalog)?;
         }
+        let is_changed = |ledger: &Ledger| migrations.is_empty() && ledger.catalog != *catalog;
+        recorder
+            .append_if(|ledger| Ok(is_changed(ledger).then(|| Entry::Catalog(catalog.clone()))))?;
         Ok(Arc::new(Self {
-            changelog: Mutex::new(changelog),
+            recorder,
             view: Mutex::new(Arc::new(view)),
             store: Mutex::new(Some(store)),
             background: Mutex::new(Background { unflushed_bytes, ..Background::default() }),
             cancelled: Arc::default(),
             job_id,
+            copy_id,
             backend,
             budget,
         }))
@@ -106,18 +113,27 @@ impl Storage {
     }
 
     pub fn changelog(&self) -> MutexGuard<'_, Changelog> {
-        lock(&self.changelog)
+        self.recorder.local()
+    }
+
+    pub fn recorder(&self) -> &Recorder {
+        &self.recorder
     }
 
     /// The commit point. Only one thread calls this and `maintain`.
-    pub fn commit(&self, mut record: CommitRecord, deltas: Vec<Delta>) -> Result<()> {
+    pub fn commit(
+        &self,
+        mut record: CommitRecord,
+        deltas: Vec<Delta>,
+        output: &Output,
+    ) -> Result<()> {
         let runs: Vec<_> = deltas.iter().map(|delta| delta.run.bytes()).collect();
         let info =
             |delta: &Delta| RunInfo { state: delta.state, bytes: delta.run.bytes().len() as u64 };
         record.runs = deltas.iter().map(info).collect();
         record.growth = deltas.iter().map(|delta| delta.growth).sum();
         let txid = record.txid;
-        self.changelog().append(Entry::Commit(record), &runs)?;
+        self.recorder.append(Entry::Commit(record), &runs, output)?;
         lock(&self.background).unflushed_bytes += runs.iter().map(|run| run.len()).sum::<usize>();
 
         let mut tail = self.view().tail.clone();
@@ -132,7 +148,7 @@ impl Storage {
 
     /// Starts whatever background work is due, and waits for it only if it has fallen far behind.
     /// Says whether any is under way, after which more may be due.
-    pub fn maintain(self: &Arc<Self>, is_idle: bool) -> Result<bool> {
+    pub fn maintain(self: &Arc<Self>, pace: Pace) -> Result<bool> {
         let background = &mut *lock(&self.background);
         let tail = self.view().tail.clone();
         let live_bytes = self.changelog().ledger().live_bytes() as usize;
@@ -149,9 +165,10 @@ impl Storage {
         reap(&mut background.flush, fullness >= 2)?;
         reap(&mut background.snapshot, false)?;
 
-        let mut changelog = self.changelog();
-        let wants_snapshot =
-            background.snapshot.is_none() && self.wants_snapshot(&changelog, is_idle);
+        let is_long = |it: fn(&Self, Pace) -> bool| background.snapshot.is_none() && it(self, pace);
+        let wants_base = is_long(Self::is_remote_long);
+        let (wants_snapshot, mut changelog) =
+            (wants_base || is_long(Self::is_long), self.changelog());
         let Some(store) = lock(&self.store).clone() else { return Ok(false) };
         if background.flush.is_some() || (fullness == 0 && !wants_snapshot) {
             return Ok(background.flush.is_some() || background.snapshot.is_some());
@@ -163,16 +180,17 @@ impl Storage {
         states.sort_unstable();
         if wants_snapshot {
             let (this, pending) = (self.clone(), changelog.begin_snapshot()?);
-            let states = states.clone();
+            let (states, base) = (states.clone(), wants_base.then(|| changelog.ledger().clone()));
             background.snapshot = Some(spawn("leister-snapshot", move || match reader.recv() {
-                Ok(reader) => this.snapshot(pending, &states, reader),
+                Ok(reader) => this.snapshot(pending, &states, reader, base),
                 Err(_flush_failed) => Ok(()),
             })?);
         } else {
             changelog.roll()?;
         }
         let ledger = changelog.ledger();
-        let mark = Mark { job_id: self.job_id, history: ledger.catalog.history, txid: ledger.txid };
+        let mark =
+            Mark { copy_id: self.copy_id, history: ledger.catalog.history, txid: ledger.txid };
         self.change_view(|view| view.flushing = std::mem::take(&mut view.tail));
         let tail_bytes = std::mem::take(&mut background.unflushed_bytes) as u64;
         let has_churned =
@@ -206,15 +224,23 @@ impl Storage {
         Ok(true)
     }
 
+    /// With a `base`, the snapshot goes to the remote changelog too.
     fn snapshot(
         &self,
         pending: PendingSnapshot,
         states: &[StateId],
         reader: Arc<dyn Reader>,
+        base: Option<Ledger>,
     ) -> Result<()> {
         let rows = states.iter().map(|&state| Ok((state, reader.range(state, &[], None)?)));
-        let info = pending.write(self.cancellable(rows.collect::<Result<_>>()?))?;
-        self.changelog().finish_snapshot(Entry::Snapshot(info))
+        let info = pending.write(snapshot::runs(self.cancellable(rows.collect::<Result<_>>()?)))?;
+        drop(reader);
+        self.changelog().finish_snapshot(Entry::Snapshot(info))?;
+        let Some(ledger) = base else { return Ok(()) };
+        let (runs, cancelled) = (self.changelog().reread().runs_of(info)?, self.cancelled.clone());
+        let runs =
+            runs.map(move |run| if cancelled.load(Ordering::Relaxed) { Err(ended()) } else { run });
+        self.recorder.rebase(ledger, Box::new(runs), Vec::new())
     }
 
     fn cancellable(
@@ -228,23 +254,27 @@ impl Storage {
     /// Takes a snapshot if one is due, and waits for it. A job that is run often and briefly would
     /// otherwise never finish one.
     pub fn finish_snapshot(self: &Arc<Self>) -> Result<()> {
+        let wants_snapshot = || self.is_long(Pace::Ending) || self.is_remote_long(Pace::Ending);
         for is_last in [false, true] {
-            let wants_snapshot = self.wants_snapshot(&self.changelog(), false);
             {
-                let background = &mut *lock(&self.background);
-                reap(&mut background.flush, wants_snapshot || background.snapshot.is_some())?;
+                let (is_wanted, background) = (wants_snapshot(), &mut *lock(&self.background));
+                reap(&mut background.flush, is_wanted || background.snapshot.is_some())?;
                 reap(&mut background.snapshot, true)?;
             }
-            if !is_last && self.wants_snapshot(&self.changelog(), false) {
-                self.maintain(false)?;
+            if !is_last && wants_snapshot() {
+                self.maintain(Pace::Ending)?;
             }
         }
         Ok(())
     }
 
-    fn wants_snapshot(&self, changelog: &Changelog, is_idle: bool) -> bool {
-        let slack_bytes = self.budget.changelog_slack_bytes * if is_idle { 1 } else { BUSY_SLACK };
-        changelog.bytes() > 2 * changelog.ledger().live_bytes() + slack_bytes
+    fn is_long(&self, pace: Pace) -> bool {
+        let changelog = self.changelog();
+        changelog.bytes() > 2 * changelog.ledger().live_bytes() + self.budget.slack_bytes(pace)
+    }
+
+    fn is_remote_long(&self, pace: Pace) -> bool {
+        self.recorder.is_remote_long(self.budget.remote_slack_bytes(pace))
     }
 
     #[cfg(test)]

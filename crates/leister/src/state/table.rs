@@ -357,7 +357,7 @@ fn sort_key(key: &[u8], entry: u32) -> u128 {
     u128::from_be_bytes(head) | u128::from(entry)
 }
 
-fn check_size(value: &[u8]) -> Result<()> {
+pub(super) fn check_size(value: &[u8]) -> Result<()> {
     if value.len() <= MAX_VALUE_BYTES {
         return Ok(());
     }

@@ -2,8 +2,9 @@
 
 use super::store::Reader;
 use crate::changelog::cursor::{Cursor, decoded, merge};
-use crate::changelog::ledger::StateId;
+use crate::changelog::ledger::{Catalog, StateId};
 use crate::changelog::run::{Run, blocks, read_ahead};
+use crate::changelog::snapshot::{self, Runs};
 use crate::codec::key::{self, GROUP_BYTES, KEY_GROUPS};
 use crate::error::Result;
 use serde::de::DeserializeOwned;
@@ -85,7 +86,7 @@ pub(crate) struct View {
 }
 
 impl View {
-    fn runs(&self, state: StateId) -> impl Iterator<Item = &Arc<Run>> {
+    fn unflushed(&self, state: StateId) -> impl Iterator<Item = &Arc<Run>> {
         self.tail.newest_first(state).chain(self.flushing.newest_first(state))
     }
 
@@ -103,7 +104,7 @@ impl View {
         value: &mut Vec<u8>,
     ) -> Result<bool> {
         value.clear();
-        match newer.chain(self.runs(state)).find_map(|run| run.get(key)) {
+        match newer.chain(self.unflushed(state)).find_map(|run| run.get(key)) {
             Some(row) => Ok(row.value.map(|bytes| value.extend_from_slice(bytes)).is_some()),
             None => self.store.get(state, key, value),
         }
@@ -122,10 +123,16 @@ impl View {
         from: &[u8],
         to: Option<&[u8]>,
     ) -> Result<Box<dyn Cursor>> {
-        let runs = newer.chain(self.runs(state));
+        let runs = newer.chain(self.unflushed(state));
         let mut sources: Vec<_> = runs.map(|run| run.range(from, to)).collect();
         sources.push(self.store.range(state, from, to)?);
         Ok(merge(sources, 0))
+    }
+
+    /// All live rows, for a snapshot.
+    pub fn runs(&self, catalog: &Catalog) -> Result<Runs> {
+        let rows = catalog.states().map(|(_, state)| Ok((state, self.range(state, &[], None)?)));
+        rows.collect::<Result<_>>().map(snapshot::runs)
     }
 
     /// The live rows across the key groups: bounds and order are those of the keys themselves.

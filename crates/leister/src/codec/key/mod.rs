@@ -77,6 +77,29 @@ pub(crate) fn write_untyped(key: &Untyped, out: &mut Vec<u8>) -> Result<()> {
     }
 }
 
+/// The row of a key and what follows it, as JSON shows them.
+pub(crate) fn untyped_row<'a>(
+    key: &Untyped,
+    mut rest: impl Iterator<Item = &'a Untyped>,
+) -> Result<Vec<u8>> {
+    let mut row = vec![0; GROUP_BYTES];
+    write_untyped(key, &mut row)?;
+    let group = group_of(&row[GROUP_BYTES..]);
+    row[..GROUP_BYTES].copy_from_slice(&group.to_be_bytes());
+    rest.try_for_each(|part| write_untyped(part, &mut row))?;
+    // Reading checks the depth.
+    read_row::<Untyped>(&row)?;
+    expect_short(&row).map(|()| row)
+}
+
+/// What the rows of a key's map or list start with, in the default namespace.
+pub(crate) fn default_prefix<K: Serialize + ?Sized>(key: &K) -> Result<Vec<u8>> {
+    let mut row = Vec::new();
+    write_row(key, &mut row)?;
+    row.extend_from_slice(DEFAULT_NAMESPACE);
+    Ok(row)
+}
+
 #[cold]
 fn too_long(key: &[u8]) -> Error {
     let start = String::from_utf8_lossy(&key[1..40]);
@@ -122,6 +145,11 @@ pub(crate) fn groups_of(partition: usize, partitions: usize) -> std::ops::Range<
 #[inline]
 pub(crate) fn extend_row<K: Serialize + ?Sized>(part: &K, row: &mut Vec<u8>) -> Result<()> {
     write(part, row)?;
+    expect_short(row)
+}
+
+#[inline]
+fn expect_short(row: &[u8]) -> Result<()> {
     match row.len() - GROUP_BYTES <= MAX_KEY_BYTES + DEFAULT_NAMESPACE.len() {
         true => Ok(()),
         false => Err(too_long(&row[GROUP_BYTES..])),

@@ -2,18 +2,25 @@
 //!
 //! The sink appends batch after batch to one hidden file, whose committed length is in its
 //! position. To roll, it commits a position that has moved on to the next file, and then renames.
+//!
+//! With a remote changelog each run has hidden files of its own, filled from there, so that neither
+//! a stale disk nor a process that has been fenced can spoil them. A *receipt* then stands for a
+//! finished file, which a reader may take away, until the changelog knows that it is published.
 
 use super::format::{Format, sealed::Named};
 use super::normalize;
 use crate::disk::Disk;
 use crate::error::{Error, ErrorKind, Result};
 use crate::io::emitter::CHUNK_RECORDS;
-use crate::io::sink::{Sink, SinkContext};
+use crate::io::sink::{Found, Sink, SinkContext};
+use crate::sync::lock;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 
 const ROLL_BYTES: u64 = 128 << 20;
 const UNFINISHED: &str = ".unfinished";
+/// Comes before that in the name of a file that is in its final form.
+const PACKED: &str = ".packed";
 
 /// A folder that a job writes into.
 ///
@@ -42,9 +49,58 @@ impl<F: Named> Output<F> {
     }
 
     /// The unfinished and the final path of a sink's file.
-    fn paths(&self, name: &str, number: u64) -> (PathBuf, PathBuf) {
-        let file = format!("{name}-{number:08}.{}", self.format.extension());
-        (self.folder.join(format!(".{file}{UNFINISHED}")), self.folder.join(file))
+    fn paths(&self, context: &SinkContext, number: u64) -> (PathBuf, PathBuf) {
+        let file = format!("{}-{number:08}.{}", context.name, self.format.extension());
+        let writer = context.writer.map_or(String::new(), |writer| format!(".{writer}"));
+        (self.folder.join(format!(".{file}{writer}{UNFINISHED}")), self.folder.join(file))
+    }
+
+    fn receipt(&self, context: &SinkContext, number: u64) -> PathBuf {
+        self.folder.join(format!(".{}-{number:08}.published", context.name))
+    }
+
+    /// The sink's unfinished files from earlier runs, each after its writer and its number.
+    fn left_over(&self, context: &SinkContext) -> Result<Vec<(u64, u64, PathBuf)>> {
+        let parse = |file: &String| {
+            let rest = file.strip_prefix('.')?.strip_prefix(context.name)?.strip_prefix('-')?;
+            let (number, rest) = rest.strip_suffix(UNFINISHED)?.split_once('.')?;
+            let rest = rest.strip_suffix(PACKED).unwrap_or(rest);
+            let writer = match rest.strip_prefix(self.format.extension())? {
+                "" => 0,
+                writer => writer.strip_prefix('.')?.parse().ok()?,
+            };
+            Some((writer, number.parse().ok()?, self.folder.join(file)))
+        };
+        let mut all = Vec::from_iter(context.disk.list(&self.folder)?.iter().filter_map(parse));
+        all.retain(|&(writer, ..)| context.writer.map_or(writer > 0, |own| writer < own));
+        all.sort();
+        Ok(all)
+    }
+
+    /// Makes the unfinished file what the changelog says, and removes those of earlier runs.
+    fn take_over(
+        &self,
+        found: Found,
+        position: &OutputPosition,
+        context: &SinkContext,
+    ) -> Result<()> {
+        let (disk, number) =
+            (context.disk, position.finished_files + u64::from(position.bytes > 0));
+        let ((path, finished), left_over) = (self.paths(context, number), self.left_over(context)?);
+        let latest = left_over.iter().rfind(|(_, own, _)| *own == number).map(|(.., path)| path);
+        let receipt = self.receipt(context, number);
+        match found {
+            Found::Nothing => disk.remove(&receipt)?,
+            _ if disk.len(&finished)?.is_some() => {}
+            _ if latest.is_none() && disk.len(&receipt)?.is_some() => {}
+            Found::Output(bytes) => disk.replace(&path, |file| file.append(&bytes))?,
+            Found::Elsewhere => match latest {
+                Some(latest) if is_packed(latest) => disk.rename(latest, &packed(&path))?,
+                Some(latest) => disk.rename(latest, &path)?,
+                None => expect_committed_bytes(disk, &path, position.bytes.max(1))?,
+            },
+        }
+        left_over.iter().try_for_each(|(.., path)| disk.remove(path))
     }
 
     fn export_file(&self, name: &str) -> String {
@@ -107,12 +163,20 @@ impl<F: Named> Output<F> {
     }
 }
 
+fn packed(unfinished: &Path) -> PathBuf {
+    unfinished.with_extension(format!("{}{UNFINISHED}", &PACKED[1..]))
+}
+
+fn is_packed(path: &Path) -> bool {
+    path.to_string_lossy().ends_with(&format!("{PACKED}{UNFINISHED}"))
+}
+
 fn expect_committed_bytes(disk: &Disk, path: &Path, bytes: u64) -> Result<()> {
     if disk.len(path)?.unwrap_or(0) >= bytes {
         return Ok(());
     }
     let message = format!(
-        "{}: this file held {bytes} bytes of committed output, and is now missing or shorter; \
+        "{}: this file held committed output, and is now missing or shorter; \
          put it back, or empty the folder and pass --fresh to write everything again",
         path.display()
     );
@@ -135,22 +199,25 @@ impl<T, F: Format<T>> Sink<T> for Output<F> {
         position: &mut OutputPosition,
         context: &SinkContext,
     ) -> Result<()> {
-        let (path, _) = self.paths(context.name, position.finished_files + 1);
+        let (path, _) = self.paths(context, position.finished_files + 1);
         let rolls = |bytes| bytes >= ROLL_BYTES || (context.roll && bytes > 0);
         if !staged.is_empty() || rolls(position.bytes) {
             expect_committed_bytes(context.disk, &path, position.bytes)?;
         }
         if !staged.is_empty() {
             let mut file = context.disk.write(&path, position.bytes)?;
-            if position.bytes == 0 && !self.format.header().is_empty() {
-                file.append(self.format.header())?;
-            }
+            let header =
+                Some(self.format.header()).filter(|it| position.bytes == 0 && !it.is_empty());
+            let staged = Vec::from_iter(header.map(<[u8]>::to_vec).into_iter().chain(staged));
             staged.iter().try_for_each(|bytes| file.append(bytes))?;
             file.sync()?;
             if position.bytes == 0 {
                 context.disk.sync_dir(&self.folder)?;
             }
             position.bytes = file.len();
+            if context.writer.is_some() {
+                lock(&context.spool).kept = staged;
+            }
         }
         if rolls(position.bytes) {
             *position = OutputPosition { finished_files: position.finished_files + 1, bytes: 0 };
@@ -159,19 +226,34 @@ impl<T, F: Format<T>> Sink<T> for Output<F> {
     }
 
     fn publish(&self, position: &OutputPosition, context: &SinkContext) -> Result<()> {
-        let (unfinished, finished) = self.paths(context.name, position.finished_files);
-        if position.bytes == 0 && context.disk.len(&unfinished)?.is_some() {
-            match self.format.packs() {
-                true => self.pack(context.disk, &unfinished, &finished)?,
-                false => context.disk.rename(&unfinished, &finished)?,
-            }
+        if position.bytes > 0 {
+            return Ok(());
         }
+        let (disk, number) = (context.disk, position.finished_files);
+        if lock(&context.spool).is_released {
+            return disk.remove(&self.receipt(context, number));
+        }
+        let (mut unfinished, finished) = self.paths(context, number);
+        if self.format.packs() {
+            if disk.len(&unfinished)?.is_some() {
+                self.pack(disk, &unfinished, &packed(&unfinished))?;
+            }
+            unfinished = packed(&unfinished);
+        }
+        if disk.len(&unfinished)?.is_some() {
+            if context.writer.is_some() {
+                disk.write(&self.receipt(context, number), 0)?;
+                disk.sync_dir(&self.folder)?;
+            }
+            disk.rename(&unfinished, &finished)?;
+        }
+        lock(&context.spool).is_published = true;
         Ok(())
     }
 
     fn recover(&self, position: &OutputPosition, context: &SinkContext) -> Result<()> {
         let disk = context.disk;
-        let (path, finished) = self.paths(context.name, position.finished_files + 1);
+        let (path, finished) = self.paths(context, position.finished_files + 1);
         if disk.len(&finished)?.is_some() {
             return Err(Error::usage(format!(
                 "{}: this file is ahead of the job's state, which must be an older copy; remove \
@@ -180,6 +262,8 @@ impl<T, F: Format<T>> Sink<T> for Output<F> {
             )));
         }
         disk.create_dir(&self.folder)?;
+        let found = lock(&context.spool).found.take();
+        found.map_or(Ok(()), |found| self.take_over(found, position, context))?;
         expect_committed_bytes(disk, &path, position.bytes)?;
         if disk.len(&path)?.is_some() {
             match position.bytes {

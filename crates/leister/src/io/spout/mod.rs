@@ -113,7 +113,7 @@ pub trait Spout: Send + Sync + 'static {
     }
 
     /// Where some records of a split came from, for errors and dead letters. `numbers` rise, and
-    /// count from 0 over the records emitted and [rejected](Emitter::reject). Give an origin for
+    /// count from 0 over the records emitted, skipped and [rejected](Emitter::reject). Give an origin for
     /// each, or none at all.
     fn trace(&self, split: &Self::Split, numbers: &[usize]) -> Vec<Origin> {
         let _ = (split, numbers);
@@ -125,6 +125,9 @@ pub trait Spout: Send + Sync + 'static {
         let _ = split;
         Ok(())
     }
+
+    /// Lets go of what the run needed, such as connections. A crash skips the call.
+    fn close(&self) {}
 }
 
 /// Where a record came from.
@@ -150,6 +153,7 @@ impl Origin {
 /// What a spout can know about the run.
 #[derive(Clone, Debug)]
 pub struct SpoutContext {
+    pub(crate) name: String,
     pub(crate) follow: bool,
     pub(crate) keep_open: bool,
     /// The job's state and output folders, absolute, which must never be read as input.
@@ -157,6 +161,11 @@ pub struct SpoutContext {
 }
 
 impl SpoutContext {
+    /// The name under which the topology has the spout.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     /// Whether the job keeps running at the end of its input.
     pub fn follow(&self) -> bool {
         self.follow

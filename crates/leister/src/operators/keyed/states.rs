@@ -7,7 +7,7 @@ use crate::codec::{Data, Key, Record, key, value};
 use crate::error::Result;
 use crate::io::CHUNK_RECORDS;
 use crate::runtime::operator::{Chunk, Flow, Setup, records};
-use crate::runtime::upgrade::EXPIRY;
+use crate::state::EXPIRY;
 use crate::state::{Backend, Claim, Moment, Rows, Schedule, Table, Ttl, View};
 use smallvec::SmallVec;
 use std::any::Any;

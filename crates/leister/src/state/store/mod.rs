@@ -38,7 +38,7 @@ pub enum Backend {
 /// What a store's rows are a copy of.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Mark {
-    pub job_id: u64,
+    pub copy_id: u64,
     pub history: u64,
     pub txid: u64,
 }
@@ -50,12 +50,12 @@ pub(super) trait Store: Send + Sync {
     /// Takes in the rows of each state, and then the mark. A crash may leave part of the rows under
     /// the old mark: replaying from there writes them all again.
     fn ingest(&self, states: Vec<(StateId, Box<dyn Cursor>)>, mark: Option<Mark>) -> Result<()>;
-    /// The rows as they are now, whatever is ingested later.
     /// Makes these all its rows, in one step, if that costs it less than taking in their changes.
     fn replace(&self, _: Vec<(StateId, Box<dyn Cursor>)>, _: Mark) -> Result<bool> {
         Ok(false)
     }
 
+    /// The rows as they are now, whatever is ingested later.
     fn reader(&self) -> Arc<dyn Reader>;
 
     fn disk_bytes(&self) -> u64 {

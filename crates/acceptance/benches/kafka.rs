@@ -1,0 +1,74 @@
+//! How fast a job reads a topic, beside a bare `rdkafka` consumer of the same broker.
+
+use leister::aggregate::sum;
+use leister::{Options, Topology};
+use leister_acceptance::kafka::{Broker, flush};
+use leister_acceptance::sandbox::Sandbox;
+use leister_acceptance::{PATIENCE, sorted};
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::producer::BaseRecord;
+use rdkafka::{Message, Offset, TopicPartitionList};
+use std::time::{Duration, Instant};
+
+const ROUNDS: usize = 5;
+const PARTITIONS: i32 = 4;
+const MESSAGES: u64 = 5_000_000;
+const MESSAGE_BYTES: u64 = 100;
+
+fn fill(broker: &Broker, topic: &str) {
+    let producer = broker.producer(false);
+    for number in 0..MESSAGES {
+        let value = format!("{number:>0$}", MESSAGE_BYTES as usize);
+        let record = BaseRecord::<(), _>::to(topic).partition(number as i32 % PARTITIONS);
+        producer.send(record.payload(&value)).unwrap();
+        if number % 50_000 == 0 {
+            flush(&producer);
+        }
+    }
+    flush(&producer);
+}
+
+/// Adds up the messages' lengths. Its queue never makes it wait, as the default one would.
+fn bare(broker: &Broker, topic: &str) -> u64 {
+    let mut config = broker.config();
+    config.set("group.id", "bare").set("enable.auto.commit", "false");
+    config.set("fetch.queue.backoff.ms", "1").set("fetch.wait.max.ms", "10");
+    let (consumer, mut list): (BaseConsumer, _) =
+        (config.create().unwrap(), TopicPartitionList::new());
+    (0..PARTITIONS).for_each(|it| list.add_partition_offset(topic, it, Offset::Beginning).unwrap());
+    consumer.assign(&list).unwrap();
+    (0..MESSAGES)
+        .map(|_| consumer.poll(PATIENCE).unwrap().unwrap().payload().unwrap().len() as u64)
+        .sum()
+}
+
+/// Keeps the same sum in its state.
+fn job(broker: &Broker, topic: &str) -> u64 {
+    let (sandbox, topology) = (Sandbox::default(), Topology::new("job"));
+    let lengths = broker.kafka().spout(topic, |it| Ok(it.value().map_or(0, <[u8]>::len) as u64));
+    topology
+        .stream("lengths", lengths)
+        .group_by(|_| ())
+        .persistent_aggregate("sum", sum(|it: &u64| *it));
+    let job = topology.start(Options::new().state(sandbox.path("state"))).unwrap();
+    job.wait().unwrap();
+    job.get("sum", &()).unwrap().unwrap()
+}
+
+fn main() {
+    let broker = Broker::start();
+    let topic = broker.topic(PARTITIONS);
+    fill(&broker, &topic);
+    let timed = |read: fn(&Broker, &str) -> u64| {
+        let started = Instant::now();
+        assert_eq!(read(&broker, &topic), MESSAGES * MESSAGE_BYTES);
+        started.elapsed()
+    };
+    let (bare, job): (Vec<_>, Vec<_>) = (0..ROUNDS).map(|_| (timed(bare), timed(job))).unzip();
+    let rate = |times: Vec<Duration>| MESSAGES as f64 / sorted(times)[ROUNDS / 2].as_secs_f64();
+    let (bare, job) = (rate(bare), rate(job));
+    println!(
+        "{job:.0} messages a second, {:.0}% of a bare consumer's {bare:.0}",
+        100.0 * job / bare
+    );
+}

@@ -1,0 +1,71 @@
+//! A real S3 server, MinIO, on a free loopback port.
+
+use crate::process::Process;
+use crate::sandbox::Sandbox;
+use crate::servers::{PASSWORD, free_port, program};
+use crate::wait_until;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::process::Command;
+
+/// It has the one bucket `bucket`. Dropping it stops it.
+pub struct S3 {
+    port: u16,
+    process: Option<Process>,
+    files: Sandbox,
+}
+
+impl S3 {
+    /// Starts one.
+    pub fn start() -> Self {
+        let mut this = Self { port: free_port(), process: None, files: Sandbox::default() };
+        std::fs::create_dir_all(this.files.path("data/bucket")).unwrap();
+        this.restart();
+        this
+    }
+
+    /// Stops it with no chance to save anything.
+    pub fn crash(&mut self) {
+        self.process = None;
+    }
+
+    /// Starts it on the same port and files.
+    pub fn restart(&mut self) {
+        self.crash();
+        let address = format!("127.0.0.1:{}", self.port);
+        let mut command = Command::new(program("minio"));
+        command
+            .args(["server", "--quiet", "--certs-dir", "certs", "--address", &address, "data"])
+            .envs([("MINIO_ROOT_USER", "leister"), ("MINIO_ROOT_PASSWORD", PASSWORD)])
+            .envs(["UPDATE", "BROWSER", "CALLHOME_ENABLE"].map(|it| (format!("MINIO_{it}"), "off")))
+            .current_dir(self.files.path(""));
+        let mut process = Process::spawn(&mut command);
+        wait_until("MinIO is up", || {
+            assert!(!process.has_ended(), "MinIO did not start: {}", process.said());
+            let mut reply = String::new();
+            let asked = TcpStream::connect(&address).and_then(|mut stream| {
+                stream
+                    .write_all(b"GET /minio/health/cluster HTTP/1.0\r\nHost: localhost\r\n\r\n")?;
+                stream.read_to_string(&mut reply)
+            });
+            asked.is_ok() && reply.contains(" 200 ")
+        });
+        self.process = Some(process);
+    }
+
+    /// The variables that lead a client here.
+    pub fn variables(&self) -> [(&'static str, String); 3] {
+        [
+            ("AWS_ENDPOINT_URL", format!("http://127.0.0.1:{}", self.port)),
+            ("AWS_ACCESS_KEY_ID", "leister".into()),
+            ("AWS_SECRET_ACCESS_KEY", PASSWORD.into()),
+        ]
+    }
+
+    /// A changelog's URL, with the same as settings.
+    pub fn url(&self, prefix: &str) -> String {
+        let settings =
+            self.variables().map(|(name, value)| format!("{}={value}", name.to_lowercase()));
+        format!("s3://bucket/{prefix}?{}", settings.join("&"))
+    }
+}

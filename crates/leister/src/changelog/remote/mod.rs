@@ -1,0 +1,26 @@
+//! The remote changelog of `--changelog`, of which the state folder is then only a copy.
+//!
+//! It is a series of numbered *pieces*, each created only if its number is free. One of them, the
+//! *base*, announces a snapshot, and every piece names the base that it builds on.
+//!
+//! A writer takes over by creating a *fence* at the next number. That is the very number which the
+//! writer before it needs next, and clean-up never frees it, so that one can never commit again.
+
+mod bucket;
+mod fetch;
+mod objects;
+mod piece;
+mod rows;
+pub(crate) mod savepoint;
+mod shipper;
+#[cfg(test)]
+pub(crate) mod simulated;
+#[cfg(feature = "kafka")]
+mod topic;
+
+pub(crate) use bucket::{Location, Remote};
+pub(crate) use fetch::{Wanted, fetch};
+pub(crate) use piece::Output;
+pub(super) use piece::{Base, Cargo};
+pub(crate) use shipper::Shipper;
+pub(super) use shipper::Turn;

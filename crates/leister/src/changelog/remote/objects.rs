@@ -1,0 +1,164 @@
+//! A bucket in a folder or in S3, through `object_store`.
+
+use super::bucket::Bucket;
+use crate::disk::Disk;
+use crate::error::{Error, Result};
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use object_store::local::LocalFileSystem;
+use object_store::path::Path as Name;
+use object_store::{Error as Failure, ObjectStore, ObjectStoreExt, PutMode};
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use tokio::runtime::Runtime;
+
+/// A call counts as failed after this long, and a second for each megabyte.
+const PATIENCE: Duration = Duration::from_secs(20);
+/// S3 removes this many objects in one request.
+const REMOVALS: usize = 1000;
+
+pub(super) struct Objects {
+    store: Box<dyn ObjectStore>,
+    folder: Option<PathBuf>,
+    /// `None` only while it is dropped.
+    runtime: Option<Runtime>,
+}
+
+fn explain(failure: Failure) -> Error {
+    // The cause, such as a refused connection, is at the end of the chain.
+    let causes = std::iter::successors(Some(&failure as &dyn std::error::Error), |it| it.source());
+    let (mut text, cause) = (failure.to_string(), causes.last().map(ToString::to_string));
+    text.extend(cause.filter(|cause| !text.contains(cause)).map(|cause| format!(": {cause}")));
+    match failure {
+        _ if text.contains("NoSuchBucket") => Error::usage("there is no such bucket; create it"),
+        Failure::PermissionDenied { .. } | Failure::Unauthenticated { .. } => {
+            Error::usage(format!("{text}; check the AWS_* variables and the bucket's policy"))
+        }
+        _ => Error::unavailable(text),
+    }
+}
+
+impl Objects {
+    pub fn in_folder(folder: &Path, create: bool) -> Result<Self> {
+        if create {
+            Disk::default().create_dir(folder)?;
+        }
+        if !folder.is_dir() {
+            return Err(Error::usage("there is no such folder"));
+        }
+        let store = LocalFileSystem::new_with_prefix(folder).map_err(Error::usage)?;
+        Self::new(Box::new(store.with_fsync(true)), Some(folder.to_owned()))
+    }
+
+    #[cfg(feature = "s3")]
+    pub fn in_s3(bucket: &str, prefix: &str, settings: Vec<(String, String)>) -> Result<Self> {
+        use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key};
+        use object_store::{ClientConfigKey, RetryConfig};
+        // A program that has chosen its own keeps it.
+        #[allow(deprecated, reason = "the other provider takes minutes to compile")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let retry = RetryConfig { max_retries: 3, retry_timeout: PATIENCE, ..Default::default() };
+        let mut builder = AmazonS3Builder::from_env()
+            .with_bucket_name(bucket)
+            .with_retry(retry)
+            // `wait` sets the limit, by size.
+            .with_config(Key::Client(ClientConfigKey::Timeout), "1day");
+        for (key, value) in settings {
+            let unknown = |_| Error::usage(format!("S3 has no setting {key:?}"));
+            builder = builder.with_config(key.parse().map_err(unknown)?, value);
+        }
+        let endpoints = [Key::Endpoint, Key::S3Endpoint].map(|key| builder.get_config_value(&key));
+        let is_plain = endpoints.iter().flatten().any(|url| url.starts_with("http://"));
+        let store = builder.with_allow_http(is_plain).build().map_err(Error::usage)?;
+        let prefix = Name::parse(prefix).map_err(Error::usage)?;
+        Self::new(Box::new(object_store::prefix::PrefixStore::new(store, prefix)), None)
+    }
+
+    fn new(store: Box<dyn ObjectStore>, folder: Option<PathBuf>) -> Result<Self> {
+        let mut builder = tokio::runtime::Builder::new_multi_thread();
+        builder.worker_threads(2).thread_name("leister-remote").enable_all();
+        Ok(Self { store, folder, runtime: Some(builder.build()?) })
+    }
+
+    /// The caller may be inside a runtime of its own, so this one is never entered.
+    fn wait<T: Send>(&self, bytes: u64, call: impl Future<Output = T> + Send) -> Result<T> {
+        let (runtime, limit) = (self.runtime.as_ref(), PATIENCE + Duration::from_micros(bytes));
+        let run = || runtime?.block_on(async { tokio::time::timeout(limit, call).await.ok() });
+        let answer = match tokio::runtime::Handle::try_current() {
+            Ok(_) => std::thread::scope(|scope| scope.spawn(run).join().ok().flatten()),
+            Err(_) => run(),
+        };
+        answer.ok_or_else(|| Error::unavailable(format!("no answer in {} s", limit.as_secs())))
+    }
+
+    /// S3 also refuses a name while another write of it is under way, which may yet fail. In a
+    /// folder, the write that took the name may not have synced it.
+    fn expect_durable(&self, name: &Name) -> Result<()> {
+        self.wait(0, self.store.head(name))?.map_err(explain)?;
+        let path = self.folder.as_ref().map(|root| root.join(name.as_ref()));
+        path.as_deref().and_then(Path::parent).map_or(Ok(()), |it| Disk::default().sync_dir(it))
+    }
+}
+
+impl Bucket for Objects {
+    fn create(&self, name: &str, bytes: Bytes) -> Result<bool> {
+        let (name, size) = (Name::from(name), bytes.len() as u64);
+        match self.wait(size, self.store.put_opts(&name, bytes.into(), PutMode::Create.into()))? {
+            Ok(_) => Ok(true),
+            Err(Failure::AlreadyExists { .. }) => self.expect_durable(&name).map(|()| false),
+            Err(failure) => Err(explain(failure)),
+        }
+    }
+
+    fn get(&self, name: &str) -> Result<Option<Bytes>> {
+        match self.wait(0, self.store.get(&name.into()))? {
+            Ok(found) => self.wait(found.meta.size, found.bytes())?.map(Some).map_err(explain),
+            Err(Failure::NotFound { .. }) => Ok(None),
+            Err(failure) => Err(explain(failure)),
+        }
+    }
+
+    fn list(&self, folder: &str) -> Result<BTreeMap<String, u64>> {
+        let (mut pages, mut all) =
+            (self.store.list(Some(&folder.into())).chunks(1000), BTreeMap::new());
+        while let Some(page) = self.wait(0, pages.next())? {
+            for object in page {
+                let object = object.map_err(explain)?;
+                all.insert(object.location.into(), object.size);
+            }
+        }
+        Ok(all)
+    }
+
+    fn remove(&self, names: &[String]) -> Result<()> {
+        names.chunks(REMOVALS).try_for_each(|names| {
+            let names = Vec::from_iter(names.iter().map(|name| Ok(Name::from(&**name))));
+            let removals = self.store.delete_stream(stream::iter(names).boxed());
+            let removals = removals.map(|removal| match removal {
+                Err(Failure::NotFound { .. }) => Ok(()),
+                other => other.map(drop),
+            });
+            self.wait(0, removals.try_collect::<()>())?.map_err(explain)
+        })
+    }
+
+    /// In a folder, an object is first written under its name and `#1`, which no listing shows.
+    fn tidy(&self) {
+        let folders = [super::piece::PIECES, super::rows::SNAPSHOTS];
+        let folders = self.folder.iter().flat_map(|root| folders.map(|name| root.join(name)));
+        for file in folders.filter_map(|it| it.read_dir().ok()).flatten().flatten() {
+            let name = file.file_name().to_string_lossy().into_owned();
+            if name.contains('#') && name.bytes().all(|it| b"0123456789-#".contains(&it)) {
+                // Only space is at stake.
+                let _ = std::fs::remove_file(file.path());
+            }
+        }
+    }
+}
+
+impl Drop for Objects {
+    fn drop(&mut self) {
+        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}

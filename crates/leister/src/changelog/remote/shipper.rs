@@ -1,0 +1,326 @@
+//! The one writer of a remote changelog.
+
+use super::bucket::Remote;
+use super::fetch::{Wanted, expect_same_job, fetch};
+use super::piece::{self, Base, Cargo, Head, Piece, encode};
+use super::rows::{Parts, SNAPSHOTS};
+use crate::changelog::Recovered;
+use crate::changelog::ledger::{Entry, Ledger, Link};
+use crate::changelog::snapshot::Runs;
+use crate::codec::value::Blob;
+use crate::error::{Error, ErrorKind, Result};
+use crate::sync::lock;
+use bytes::Bytes;
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+/// A piece counts as at least this large, so that a restore never has too many to ask for.
+const MIN_WEIGHT: u64 = 16 << 10;
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const REMINDER: Duration = Duration::from_secs(30);
+
+pub(crate) struct Shipper {
+    remote: Remote,
+    /// Drawn at the start. It tells this writer's pieces from any other's.
+    writer: u64,
+    /// The number of its fence, which is higher than any earlier writer's.
+    fence: u64,
+    log: Mutex<Log>,
+    /// Whether an outage is no longer waited out.
+    is_stopping: AtomicBool,
+}
+
+struct Log {
+    /// After a failure nobody knows what was written, so that error is final.
+    next: Result<u64>,
+    previous: Option<Link>,
+    base_at: u64,
+    base_bytes: u64,
+    /// Each piece that a restore may need, with the weight of all up to it.
+    weights: VecDeque<(u64, u64)>,
+    freed_weight: u64,
+}
+
+/// The right to write the next piece.
+pub(in crate::changelog) struct Turn<'a> {
+    shipper: &'a Shipper,
+    log: MutexGuard<'a, Log>,
+}
+
+impl Log {
+    fn note(&mut self, number: u64, bytes: u64) {
+        let before = self.weights.back().map_or(self.freed_weight, |&(_, weight)| weight);
+        self.weights.push_back((number, before + bytes.max(MIN_WEIGHT)));
+    }
+
+    fn note_base(&mut self, number: u64, base: &Base) {
+        (self.base_at, self.base_bytes) = (number, base.rows.bytes);
+        let first = first_needed(&base.ledger).min(number);
+        while let Some((_, weight)) = self.weights.pop_front_if(|(number, _)| *number < first) {
+            self.freed_weight = weight;
+        }
+    }
+}
+
+/// The oldest piece that a restore from a base with this ledger needs, besides the base itself.
+fn first_needed(ledger: &Ledger) -> u64 {
+    ledger
+        .unpublished
+        .values()
+        .copied()
+        .chain(ledger.link.map(|it| it.number + 1))
+        .min()
+        .unwrap_or(0)
+}
+
+/// Tries a few times, for what cannot wait out an outage.
+fn with_retries<T>(attempt: impl Fn() -> Result<T>) -> Result<T> {
+    for pause_ms in [10, 30, 100] {
+        match attempt() {
+            Err(error) if error.kind() == ErrorKind::Unavailable => {
+                std::thread::sleep(Duration::from_millis(pause_ms))
+            }
+            outcome => return outcome,
+        }
+    }
+    attempt()
+}
+
+fn fence_head(writer: u64, is_lasting: bool) -> Head {
+    let writer = Blob::from(writer.to_le_bytes());
+    if is_lasting { Head::Fence(writer) } else { Head::Handover(writer) }
+}
+
+impl Shipper {
+    /// Fences any other writer, and brings the folder up to its last commit. With `fresh`, what the
+    /// changelog holds is left to be replaced.
+    pub fn take_over(remote: Remote, folder: &mut Recovered, fresh: bool) -> Result<Self> {
+        if fresh && let Ok(Some(survey)) = remote.survey(true) {
+            expect_same_job(&remote, &survey.base.job, folder.job())?;
+        }
+        let writer = crate::changelog::folder::random_id();
+        // In Kafka, a writer that is running may win its place back before the fence is there.
+        let fence = with_retries(|| put_fence(&remote, writer))?;
+        remote.bucket.tidy();
+        let mut log = Log {
+            next: Ok(fence + 1),
+            previous: None,
+            base_at: 0,
+            base_bytes: 0,
+            weights: VecDeque::new(),
+            freed_weight: 0,
+        };
+        if !fresh {
+            fetch(&remote, folder, &Wanted::Latest)?;
+            if let Some(survey) = remote.survey(false)? {
+                survey.sizes.iter().for_each(|(&number, &bytes)| log.note(number, bytes));
+                log.note_base(survey.base_at, &survey.base);
+                log.previous = folder.ledger().link;
+            }
+        }
+        Ok(Self { remote, writer, fence, log: Mutex::new(log), is_stopping: false.into() })
+    }
+
+    pub fn remote(&self) -> &Remote {
+        &self.remote
+    }
+
+    pub fn fence(&self) -> u64 {
+        self.fence
+    }
+
+    /// Whether the changelog has a state yet.
+    pub fn has_base(&self) -> bool {
+        lock(&self.log).base_at > 0
+    }
+
+    pub fn stop_waiting(&self) {
+        self.is_stopping.store(true, Ordering::Relaxed);
+    }
+
+    pub(in crate::changelog) fn turn(&self) -> Turn<'_> {
+        Turn { shipper: self, log: lock(&self.log) }
+    }
+
+    /// What the changelog would be rid of, if a base with `ledger` took the place of its own.
+    pub(in crate::changelog) fn replaceable_bytes(&self, ledger: &Ledger) -> u64 {
+        let (log, first) = (lock(&self.log), first_needed(ledger));
+        let older = log.weights.partition_point(|&(number, _)| number < first).checked_sub(1);
+        log.base_bytes + older.map_or(0, |last| log.weights[last].1 - log.freed_weight)
+    }
+
+    /// Tries until the store is back.
+    fn patiently<T>(&self, attempt: impl Fn() -> Result<T>) -> Result<T> {
+        let (mut pause, mut warned) = (Duration::from_millis(10), None::<Instant>);
+        loop {
+            match attempt() {
+                Err(error) if error.kind() == ErrorKind::State => return Err(error),
+                Err(error) if self.is_stopping.load(Ordering::Relaxed) => {
+                    return Err(Error::failed(format!(
+                        "{error}; the job has stopped without a last commit, and nothing is lost"
+                    )));
+                }
+                Err(error) if warned.is_none_or(|at| at.elapsed() > REMINDER) => {
+                    tracing::warn!("{error}; the job is paused until it is back");
+                    warned = Some(Instant::now());
+                }
+                Err(_) => {}
+                Ok(value) => {
+                    warned.inspect(|_| tracing::info!("{} is back", self.remote.location));
+                    return Ok(value);
+                }
+            }
+            std::thread::sleep(pause);
+            pause = LONGEST_PAUSE.min(pause * 2);
+        }
+    }
+
+    fn fenced(&self) -> Error {
+        Error::state(format!(
+            "another process has taken over the changelog {}, so this one stops; all that it \
+             committed is safe there",
+            self.remote.location
+        ))
+    }
+
+    /// Fails only if another writer is known to have taken over.
+    pub fn expect_unfenced(&self) -> Result<()> {
+        let Ok(next) = lock(&self.log).next.clone() else { return Ok(()) };
+        match self.remote.find::<Head>(&piece::name(next)) {
+            Ok(Some((head, _))) if head.writer() != self.writer => Err(self.fenced()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Stores a snapshot that no piece announces yet. Commits go on meanwhile.
+    pub(in crate::changelog) fn upload(&self, runs: Runs) -> Result<Parts> {
+        let prefix = format!("{SNAPSHOTS}/{:020}", lock(&self.log).next.clone()?);
+        let write = |name: &str, bytes: Bytes| {
+            // If the name is taken, an earlier try did get through.
+            self.patiently(|| self.remote.call(|bucket| bucket.create(name, bytes.clone())))
+                .map(drop)
+        };
+        self.remote.upload(prefix, runs, write)
+    }
+
+    /// Removes what only an older base than this one needs. A writer that has been fenced may do so
+    /// too, since no later one needs that either.
+    pub(in crate::changelog) fn clean_up(&self, base: &Base) {
+        if let Err(error) = with_retries(|| self.remove_older(base)) {
+            tracing::warn!("{error}; old pieces stay there until a later clean-up");
+        }
+    }
+
+    fn remove_older(&self, base: &Base) -> Result<()> {
+        let fence_bytes = encode("", &fence_head(0, true), &[])?.len() as u64;
+        let pieces = self.remote.pieces()?;
+        let old = pieces.range(..first_needed(&base.ledger).min(lock(&self.log).base_at));
+        let old = old.filter(|(_, bytes)| **bytes != fence_bytes).map(|(&at, _)| piece::name(at));
+        let parts = self.remote.call(|bucket| bucket.list(SNAPSHOTS))?;
+        let is_ours = |name: &String| name.len() == base.rows.name(0).len();
+        let parts = parts.into_keys().filter(|name| is_ours(name) && *name < base.rows.prefix);
+        let names = Vec::from_iter(parts.chain(old));
+        self.remote.call(|bucket| bucket.remove(&names))
+    }
+
+    /// Checks that nobody has removed what a restore needs, which no write would notice.
+    pub(in crate::changelog) fn expect_whole(&self) -> Result<()> {
+        let needed = Vec::from_iter(lock(&self.log).weights.iter().map(|&(number, _)| number));
+        let present = self.patiently(|| self.remote.pieces())?;
+        // Clean-up may have run meanwhile.
+        let first = lock(&self.log).weights.front().map_or(0, |&(number, _)| number);
+        match needed.iter().find(|&&number| number >= first && !present.contains_key(&number)) {
+            Some(&gone) => self.expect_unfenced().and(Err(self
+                .remote
+                .damaged(&piece::name(gone), "this piece was removed while the job ran"))),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Returns the number of a new fence that nothing follows.
+fn put_fence(remote: &Remote, writer: u64) -> Result<u64> {
+    /// A running writer is overtaken step by step, since a listing takes longer than its commits.
+    const STEPS: u64 = 64;
+    let mut placed = None;
+    loop {
+        let end = remote.pieces()?.last_key_value().map_or(0, |(&number, _)| number);
+        let create = |number, is_lasting| {
+            let name = piece::name(number);
+            let bytes = encode(&name, &fence_head(writer, is_lasting), &[])?;
+            remote.call(|bucket| bucket.create(&name, bytes))
+        };
+        // Otherwise this process was so slow that it took a number which clean-up had freed.
+        if placed == Some(end) {
+            return match create(end, true)? {
+                false => Ok(end),
+                true if remote.pieces()?.keys().any(|&number| number > end) => continue,
+                true => Err(Error::usage(format!(
+                    "{}: this store overwrites an object even when told not to, so it cannot keep \
+                     a second writer out; use one with conditional writes (If-None-Match)",
+                    remote.location
+                ))),
+            };
+        }
+        let has_ended = end == 0
+            || matches!(remote.find(&piece::name(end)), Ok(Some((Head::Piece(it), _))) if it.is_last);
+        for number in end + 1..=end + STEPS {
+            if create(number, !has_ended || number > end + 1)? {
+                placed = Some(number);
+                break;
+            }
+        }
+    }
+}
+
+impl Turn<'_> {
+    /// Returns once the piece is durable. A base whose ledger has no link stands for this piece.
+    pub fn ship(
+        &mut self,
+        entries: Vec<Entry>,
+        cargo: Cargo,
+        mut base: Option<&mut Base>,
+        is_last: bool,
+    ) -> Result<Link> {
+        let (Shipper { remote, writer, .. }, log) = (self.shipper, &mut *self.log);
+        let link = Link { number: log.next.clone()?, writer: *writer };
+        base.iter_mut().for_each(|base| _ = base.ledger.link.get_or_insert(link));
+        let output = cargo.output.into_iter().flatten();
+        let size = |parts: &[Vec<u8>]| parts.iter().map(|part| part.len() as u64).sum();
+        let head = Head::Piece(Box::new(Piece {
+            writer: *writer,
+            previous: log.previous,
+            base_at: if base.is_some() { link.number } else { log.base_at },
+            base: base.as_deref().cloned(),
+            entries,
+            output: output.clone().map(|(sink, parts)| (sink.clone(), size(parts))).collect(),
+            is_last,
+        }));
+        let output = output.flat_map(|(_, parts)| parts).map(Vec::as_slice);
+        let name = piece::name(link.number);
+        let bytes =
+            encode(&name, &head, &Vec::from_iter(cargo.runs.iter().copied().chain(output)))?;
+        let created = self.shipper.patiently(|| {
+            if remote.call(|bucket| bucket.create(&name, bytes.clone()))? {
+                return Ok(());
+            }
+            // An earlier try may have got through, though it seemed to fail.
+            match remote.find::<Head>(&name)? {
+                Some((found, _)) if found.writer() == *writer => Ok(()),
+                Some(_) => Err(self.shipper.fenced()),
+                None => {
+                    Err(Error::unavailable(format!("{}/{name} is being written", remote.location)))
+                }
+            }
+        });
+        created.inspect_err(|error| log.next = Err(error.clone()))?;
+        log.next =
+            if is_last { Err(Error::failed("the job has ended")) } else { Ok(link.number + 1) };
+        log.previous = Some(link);
+        log.note(link.number, bytes.len() as u64);
+        base.into_iter().for_each(|base| log.note_base(link.number, base));
+        Ok(link)
+    }
+}
