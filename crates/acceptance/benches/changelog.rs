@@ -2,6 +2,7 @@
 //!
 //! Give `restore` or `jobs` to run one of the two.
 
+use leister::stored::Restore;
 use leister::testing::ScriptedSpout;
 use leister::{Options, Topology};
 use leister_acceptance::process::Process;
@@ -41,23 +42,26 @@ fn filling(row_bytes: u64) -> Topology {
     topology
 }
 
-/// The time runs from the job's start on an empty disk until it can answer queries.
+/// Times a job's start on an empty disk, until it answers queries, and `leister state restore`.
 fn restore(place: &str, url: &str, row_bytes: u64) {
     let topology = filling(row_bytes);
     let options = |sandbox: &Sandbox| Options::new().state(sandbox.path("state")).changelog(url);
     topology.run(options(&Sandbox::default())).unwrap();
     let round = |_| {
         let sandbox = Sandbox::default();
-        let (time, job) = timed(|| topology.start(options(&sandbox)).unwrap());
-        assert_eq!(job.wait().unwrap().records_read, 0);
+        let (start, job) = timed(|| topology.start(options(&sandbox)).unwrap());
         assert_eq!(row_count(&job, "texts") as u64, STATE_BYTES / row_bytes);
-        time
+        drop((job, sandbox));
+        let sandbox = Sandbox::default();
+        let (tool, state) =
+            timed(|| Restore::from_changelog(url).run(sandbox.path("state")).unwrap());
+        assert_eq!(state.txid(), 100);
+        (start, tool)
     };
-    let seconds = median((0..ROUNDS).map(round).collect());
-    let megabytes = STATE_BYTES as f64 / 1e6;
-    let speed = megabytes / seconds;
+    let (start, tool) = (0..ROUNDS).map(round).unzip();
+    let [start, tool] = [start, tool].map(|times| STATE_BYTES as f64 / 1e6 / median(times));
     println!(
-        "{place}, rows of {row_bytes} bytes: {megabytes} MB in {seconds:.2} s, {speed:.0} MB/s"
+        "{place}, rows of {row_bytes} bytes: {start:.0} MB/s for a start, {tool:.0} MB/s for the tool"
     );
 }
 

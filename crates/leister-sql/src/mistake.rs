@@ -69,7 +69,7 @@ impl Mistake {
 
 fn hide_passwords(line: &str) -> String {
     let secret = regex::Regex::new(
-        r"('[^']*(?:password|passphrase|secret|jaas[^']*|\.key|key\.pem|user\.info|oauthbearer\.config)'\s*=\s*'|password=|://[^/@':]*:)((?:[^']|'')*)([@'])",
+        r"('[^']*(?:password|secret|properties\.[^']*)'\s*=\s*'|password=|://[^/@':]*:)((?:[^']|'')*)([@'])",
     );
     let hide = |found: &regex::Captures| match (&found[1], found[2].rsplit_once('@')) {
         (start, None) if start.starts_with(':') => found[0].to_owned(),

@@ -115,7 +115,8 @@ impl Reports {
 /// record in its main queue is dropped.
 pub fn explain(consumer: &Consumer, error: &KafkaError) -> Error {
     use rdkafka::consumer::Consumer as _;
-    (0..1000).map_while(|_| consumer.poll(Duration::ZERO)).for_each(drop);
+    // With no time at all, a poll would end at the first line of the client's log.
+    (0..1000).map_while(|_| consumer.poll(Duration::from_millis(10))).for_each(drop);
     consumer.context().explain(error)
 }
 
@@ -253,7 +254,12 @@ impl Settings {
 
     /// Fences any other producer with this `id`, and settles the transaction that it left open.
     pub fn producer(&self, id: &str) -> Result<Producer> {
-        let defaults = [("partitioner", "murmur2_random"), ("linger.ms", "2")];
+        let defaults = [
+            ("partitioner", "murmur2_random"),
+            ("linger.ms", "2"),
+            // Starting over loses requests, and one that fails is replaced anyway.
+            ("metadata.recovery.strategy", "none"),
+        ];
         let this = Producer(self.client(&defaults, &[("transactional.id", id)])?);
         this.check(this.0.init_transactions(PATIENCE)).map(|()| this)
     }
@@ -277,7 +283,7 @@ impl Producer {
     /// Explains the failure of a call to the inner producer.
     pub fn check<T>(&self, result: Result<T, KafkaError>) -> Result<T> {
         result.map_err(|error| {
-            self.0.poll(Duration::from_millis(1));
+            self.0.poll(Duration::from_millis(10));
             let undelivered = lock(&self.0.context().0).undelivered.take();
             self.0.context().explain(&undelivered.unwrap_or(error))
         })

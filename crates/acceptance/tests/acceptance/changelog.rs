@@ -45,14 +45,20 @@ fn check(sandbox: &Sandbox, text: &str) {
 
 /// Each kill is followed by an empty disk or by another machine's stale one.
 fn kill_and_wipe(sandbox: &Sandbox, url: &str) {
+    // The emulator hides what follows an aborted transaction, so no kill may find one open.
+    let is_emulated = url.starts_with("kafka") && std::env::var_os("LEISTER_TEST_KAFKA").is_none();
+    let (points, memory) = match is_emulated {
+        true => (vec![Point::Prepared, Point::Committed, Point::Published], "1GiB"),
+        false => (local_points().collect(), "2MiB"),
+    };
     let rng = &mut Rng::with_seed(1);
     let text = random_text(rng, 12_000, 8000);
     sandbox.write("in", &text);
-    for (round, point) in (1..).zip(local_points().chain(local_points())) {
+    for (round, point) in (1..=12).zip(points.iter().cycle()) {
         let (state, roll) =
             (["state", "a", "state", "b"][round % 4], ["0s", "1h", "1h"][round % 3]);
         let options = format!(
-            "--changelog {url} --state {state} --batch-size 300 --memory 2MiB --roll-interval {roll} --workers {}",
+            "--changelog {url} --state {state} --batch-size 300 --memory {memory} --roll-interval {roll} --workers {}",
             rng.usize(1..4)
         );
         let ended = start(sandbox, &options, &format!("{point:?}:{}", 3 * round)).wait();
@@ -62,7 +68,8 @@ fn kill_and_wipe(sandbox: &Sandbox, url: &str) {
             wipe(sandbox);
         }
     }
-    let ended = start(sandbox, &format!("--changelog {url} --state state"), "").wait();
+    let ended =
+        start(sandbox, &format!("--changelog {url} --state state --memory 2MiB"), "").wait();
     ended.expect(0, &["restoring from", "resuming after txid 36"]);
     assert!(!ended.said.contains(PASSWORD));
     check(sandbox, &text);

@@ -166,13 +166,17 @@ fn each_edit_is_a_transaction_that_reaches_the_changelog_and_that_the_job_builds
 fn a_row_that_was_put_expires_like_any_other() {
     let (sandbox, topology) = (Sandbox::default(), Topology::new("job"));
     let spec = StateSpec::new("counts").ttl(Ttl::processing_time(Duration::from_millis(50)));
-    let stream = topology.stream("in", ScriptedSpout::<u32>::new());
+    let stream = topology.stream("in", ScriptedSpout::from_batches([[1u32]]));
     stream.group_by(|&key| key).persistent_aggregate(spec, Count);
-    topology.run(sandbox.options()).unwrap();
+    let sweep = || {
+        let job = topology.start(sandbox.options().follow(true)).unwrap();
+        job.wait_for_commit(1, PATIENCE).unwrap();
+        wait_until("it is swept", || state(&sandbox, "scan counts").said.is_empty());
+    };
+    sweep();
     state(&sandbox, "put counts 7 1").expect(0, &[]);
     assert_eq!(state(&sandbox, "scan counts").said, "{\"key\":7,\"value\":1}\n");
-    let _job = topology.start(sandbox.options().follow(true)).unwrap();
-    wait_until("it is swept", || state(&sandbox, "scan counts").said.is_empty());
+    sweep();
 }
 
 #[test]
@@ -188,7 +192,7 @@ fn a_position_moves_only_with_consent() {
     seek("--start").expect(2, &["from 2 to its start", "counts twice", "pass --yes"]);
     seek("1 --yes").expect(2, &["can only go back to --start"]);
     state(&sandbox, "seek u t 1 --yes").expect(2, &["no spout \"u\"; it has [\"t\"]"]);
-    run(&sandbox, &sql, "").expect(0, &["done: 0 records"]);
+    run(&sandbox, &sql, "").expect(0, &["nothing new"]);
     seek("--start --yes").expect(0, &["txid 2: moved"]);
     run(&sandbox, &sql, "").expect(0, &[]);
     assert_eq!(sandbox.output("totals"), "a,2\n");

@@ -123,7 +123,7 @@ impl Scout {
         let ((_alive, ended), own) = (mpsc::channel(), (consumer.clone(), latest.clone()));
         std::thread::Builder::new().name("leister-kafka".into()).spawn(move || {
             while ended.recv_timeout(PAUSE) == Err(RecvTimeoutError::Timeout) {
-                while own.0.poll(Duration::ZERO).is_some() {}
+                while own.0.poll(Duration::from_millis(5)).is_some() {}
                 let found = look(&own.0, &topics);
                 *lock(&own.1) = found;
             }

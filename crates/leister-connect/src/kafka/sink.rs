@@ -17,7 +17,7 @@ use rdkafka::producer::{BaseRecord, Producer as _};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 /// Kafka forgets a group's offsets after a week, and older versions after a day.
@@ -52,8 +52,8 @@ pub struct Position {
 
 struct Session {
     id: String,
-    producer: Producer,
-    group: ConsumerGroupMetadata,
+    producer: Arc<Producer>,
+    group: Arc<ConsumerGroupMetadata>,
     /// The last batch that Kafka has, if it remembers any.
     written: Option<i64>,
     written_tag: String,
@@ -122,6 +122,7 @@ impl<T> KafkaSink<T> {
         let written = offsets(&consumer, answer)?.into_values().next();
         let group =
             consumer.group_metadata().ok_or_else(|| Error::failed("the consumer has no group"))?;
+        let (producer, group) = (Arc::new(producer), Arc::new(group));
         Ok(Session { id: id.to_owned(), producer, group, written, written_tag })
     }
 
@@ -163,7 +164,13 @@ impl<T> KafkaSink<T> {
             }
             let mark = list([(&self.marked(), Offset::Offset(position.number))].into_iter())?;
             mark.elements().iter_mut().for_each(|it| it.set_metadata(&position.tag));
-            producer.check(producer.0.send_offsets_to_transaction(&mark, group, PATIENCE))
+            // librdkafka can lose this request with its broker, and then ignores the timeout.
+            let ((done, outcome), own) = (mpsc::channel(), (producer.clone(), group.clone()));
+            std::thread::Builder::new().name("leister-kafka".into()).spawn(move || {
+                done.send(own.0.0.send_offsets_to_transaction(&mark, &own.1, PATIENCE)).is_ok()
+            })?;
+            let outcome = outcome.recv_timeout(PATIENCE + Duration::from_secs(1));
+            producer.check(outcome.map_err(|_| Error::unavailable("the group gives no answer"))?)
         })
     }
 }

@@ -113,7 +113,8 @@ impl Topic {
             }
         };
         let prefix = if is_upsert || options.has("value.format") { "value." } else { "" };
-        let value = Part::new(schema, in_value, "", prefix, options, zone)?;
+        let mut value = Part::new(schema, in_value, "", prefix, options, zone)?;
+        value.excuse(if is_upsert { &schema.key } else { &[] });
         match (is_upsert, value.format.is_debezium()) {
             _ if key.as_ref().is_some_and(|key| key.format.is_debezium()) => {
                 refuse!("a key cannot be debezium-json; use json")

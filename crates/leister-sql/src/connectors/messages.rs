@@ -63,6 +63,12 @@ impl Part {
         Ok(this)
     }
 
+    /// Lets it lack some columns that are `NOT NULL`, which another part has.
+    pub fn excuse(&mut self, places: &[usize]) {
+        let own = self.places.iter().zip(&mut self.schema.columns);
+        own.for_each(|(place, column)| column.not_null &= !places.contains(place));
+    }
+
     pub fn of(table: &Schema, places: Vec<usize>, strip: &str, format: Format) -> Self {
         let own = places.iter().filter_map(|&place| table.physical().nth(place));
         let renamed = |it: &Column| Column {

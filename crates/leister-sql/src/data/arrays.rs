@@ -1,11 +1,13 @@
 //! Values to Arrow arrays and back.
 
 use super::Value;
+use super::parts::{SHORT_BYTES, Short};
 use super::types::{self, Type};
 use arrow::array::*;
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::*;
 use datafusion_common::ScalarValue;
+use std::ops::Range;
 use std::sync::Arc;
 
 /// Runs `$body` with `$arrow` as the Arrow type of any SQL type whose values are `Value::Int`.
@@ -103,9 +105,27 @@ pub(crate) fn to_array(values: &[&Value], ty: &Type) -> ArrayRef {
     }
 }
 
-#[inline(never)]
-fn long_text(texts: &StringArray, at: usize) -> Value {
-    Value::text(texts.value(at))
+/// Appends some rows of an array that has no nulls.
+///
+/// All first become short strings, by reading past their ends, and the few that are none are then
+/// put right. One loop that made both kinds would stall on each value that it moved.
+pub(crate) fn push_texts(texts: &StringArray, rows: Range<usize>, values: &mut Vec<Value>) {
+    let (bytes, first, mut longest) = (texts.value_data(), values.len(), 0);
+    let bounds = texts.value_offsets()[rows.start..=rows.end].windows(2);
+    let block = |ends: &[i32]| bytes.get(ends[0] as usize..).and_then(<[u8]>::first_chunk);
+    let length = |ends: &[i32]| (ends[1] - ends[0]) as usize;
+    values.extend(bounds.clone().map(|ends| {
+        longest = longest.max(length(ends));
+        Value::Short(Short::new(*block(ends).unwrap_or(&[0; 16]), length(ends)))
+    }));
+    let all = rows.zip(&mut values[first..]).zip(bounds).rev();
+    for ((row, value), ends) in
+        all.take_while(|(_, it)| longest > SHORT_BYTES || block(it).is_none())
+    {
+        if length(ends) > SHORT_BYTES || block(ends).is_none() {
+            *value = Value::text(texts.value(row));
+        }
+    }
 }
 
 pub(crate) fn to_values(array: &dyn Array) -> Vec<Value> {
@@ -122,13 +142,8 @@ pub(crate) fn to_values(array: &dyn Array) -> Vec<Value> {
         Type::Float64 => each(array.as_primitive::<Float64Type>(), Value::float),
         Type::Decimal128(..) => each(array.as_primitive::<Decimal128Type>(), Value::wide),
         Type::Utf8 if array.null_count() == 0 => {
-            let texts = array.as_string::<i32>();
-            let (bytes, mut values) = (texts.value_data(), Vec::new());
-            values.extend(texts.value_offsets().windows(2).enumerate().map(|(at, ends)| {
-                let short =
-                    Value::short_text(&bytes[ends[0] as usize..], (ends[1] - ends[0]) as usize);
-                short.unwrap_or_else(|| long_text(texts, at))
-            }));
+            let mut values = Vec::new();
+            push_texts(array.as_string(), 0..array.len(), &mut values);
             values
         }
         Type::Utf8 => each(array.as_string::<i32>(), Value::text),
@@ -160,4 +175,22 @@ pub(crate) fn to_scalar(value: &Value, ty: &Type) -> ScalarValue {
 
 pub(crate) fn of_scalar(scalar: &ScalarValue) -> Value {
     scalar.to_array().map_or(Value::Null, |array| to_values(&array).swap_remove(0))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn strings_of_any_length_and_place_become_their_values() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for longest in (0..400).map(|round| round % 20) {
+            let texts = Vec::from_iter(
+                (0..9).map(|_| "é".repeat(rng.usize(..=longest) / 2) + ["", "a"][rng.usize(..2)]),
+            );
+            let (rows, mut values) = (rng.usize(..4)..rng.usize(4..10), vec![Value::Null]);
+            push_texts(&StringArray::from(texts.clone()), rows.clone(), &mut values);
+            assert_eq!(values[1..], Vec::from_iter(texts[rows].iter().map(|it| Value::text(it))));
+        }
+    }
 }

@@ -1,11 +1,11 @@
 //! A value as it is in rows, keys and state. Its stored form owes nothing to Arrow or DataFusion.
 
 use super::parts::{SHORT_BYTES, Shared, Short};
+use arcstr::ArcStr;
 use serde::de::{self, MapAccess, SeqAccess};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use smallvec::SmallVec;
 use std::hash::{Hash, Hasher};
-use std::sync::Arc;
 
 pub(crate) type Row = SmallVec<[Value; 4]>;
 
@@ -22,7 +22,7 @@ pub(crate) enum Value {
     /// A string that fits in place.
     Short(Short),
     /// Any other string, or the digits of a decimal that is too large for `Int`.
-    Long(Arc<Box<str>>),
+    Long(ArcStr),
     Bytes(Shared<u8>),
     /// An array, or the fields of a row.
     List(Shared<Value>),
@@ -38,21 +38,18 @@ impl Value {
 
     pub fn text(text: &str) -> Self {
         if text.len() > SHORT_BYTES {
-            return Self::Long(Arc::new(text.into()));
+            return Self::Long(text.into());
         }
         let mut block = [0; 16];
         block[..text.len()].copy_from_slice(text.as_bytes());
         Self::Short(Short::new(block, text.len()))
     }
 
-    /// As `text`, for the first `length` bytes of `rest`, if they fit in place. Reading past their
-    /// end saves a call to copy them.
-    #[inline]
-    pub fn short_text(rest: &[u8], length: usize) -> Option<Self> {
-        Some(Self::Short(Short::new(
-            *rest.first_chunk().filter(|_| length <= SHORT_BYTES)?,
-            length,
-        )))
+    /// Empties a list faster than `clear`, which makes a call to drop each value.
+    pub fn clear_all(values: &mut Vec<Self>) {
+        let is_inline = |value: &Self| matches!(value, Self::Short(_) | Self::Int(_));
+        values.iter_mut().filter(|value| !is_inline(value)).for_each(|value| *value = Self::Null);
+        values.drain(..).for_each(std::mem::forget);
     }
 
     pub fn wide(number: i128) -> Self {

@@ -39,33 +39,63 @@ fn at_any(args: &[ColumnarValue], rows: usize) -> Outcome<ArrayRef> {
     Ok(Arc::new(lists.finish()))
 }
 
-/// Looks at a block of bytes at a time, and copies whole blocks, of which later ones overwrite the
-/// excess.
-fn at_byte(texts: &StringArray, delimiter: u8) -> Outcome<ArrayRef> {
-    let source = [texts.value_data(), &[0; 2 * BLOCK]].concat();
-    let block = |at: usize| source[at..].first_chunk::<BLOCK>().copied().unwrap_or_default();
-    let (mut bytes, mut ends, mut lists) = (vec![0; source.len()], vec![0], vec![0]);
-    let mut written = 0;
-    for (row, bounds) in texts.value_offsets().windows(2).enumerate() {
-        let (start, end) = (bounds[0] as usize, bounds[1] as usize);
-        if start < end && texts.is_valid(row) {
-            for at in (start..end).step_by(BLOCK) {
-                let (length, own) = (BLOCK.min(end - at), block(at));
-                let found = u8x16::from_array(own).simd_eq(u8x16::splat(delimiter)).to_bitmask();
-                let (mut found, mut from) = (found & ((1 << length) - 1), 0);
-                bytes[written..written + BLOCK].copy_from_slice(&own);
-                while found != 0 {
-                    let next = found.trailing_zeros() as usize;
-                    (written, from, found) = (written + next - from, next + 1, found & (found - 1));
-                    ends.push(written as i32);
-                    bytes[written..written + BLOCK].copy_from_slice(&block(at + from));
-                }
-                written += length - from;
-            }
-            ends.push(written as i32);
+/// Where `byte` is, followed by a place past every end.
+///
+/// Like `at_byte`, it writes too much and overwrites that, since a loop of unforeseeable length
+/// costs more.
+fn places(byte: u8, bytes: &[u8]) -> Vec<u32> {
+    const AHEAD: usize = 12;
+    let ((blocks, rest), mut places) =
+        (bytes.as_chunks::<64>(), Vec::with_capacity(bytes.len() / 4));
+    for (block, start) in blocks.iter().zip((0..).step_by(64)) {
+        let parts = block.as_chunks().0.iter().zip([0, 16, 32, 48]).map(|(&part, shift)| {
+            u64::from(u8x16::from_array(part).simd_eq(u8x16::splat(byte)).to_bitmask()) << shift
+        });
+        let mut found = parts.fold(0, |all, part| all | part);
+        let count = places.len() + found.count_ones() as usize;
+        while places.len() < count {
+            places.extend_from_slice(&[(); AHEAD].map(|()| {
+                let place = start + found.trailing_zeros();
+                found &= found.wrapping_sub(1);
+                place
+            }));
         }
-        lists.push(ends.len() as i32 - 1);
+        places.truncate(count);
     }
+    let rest = (64 * blocks.len() as u32..).zip(rest).filter(|(_, own)| **own == byte);
+    places.extend(rest.map(|(place, _)| place).chain([u32::MAX]));
+    places
+}
+
+fn at_byte(texts: &StringArray, delimiter: u8) -> Outcome<ArrayRef> {
+    let source = texts.value_data();
+    let places = places(delimiter, source);
+    let (mut bytes, mut ends) =
+        (vec![0; source.len() + BLOCK], vec![0; places.len() + texts.len()]);
+    let (mut lists, mut next, mut written, mut count) = (vec![0], 0, 0, 0);
+    for (row, bounds) in texts.value_offsets().windows(2).enumerate() {
+        let (mut from, end) = (bounds[0] as usize, bounds[1] as usize);
+        if from < end && texts.is_valid(row) {
+            while (places[next] as usize) < from {
+                next += 1;
+            }
+            loop {
+                let to = end.min(places[next] as usize);
+                match source[from..].first_chunk::<BLOCK>().filter(|_| to - from <= BLOCK) {
+                    Some(block) => bytes[written..][..BLOCK].copy_from_slice(block),
+                    None => bytes[written..][..to - from].copy_from_slice(&source[from..to]),
+                }
+                (written, count) = (written + to - from, count + 1);
+                ends[count] = written as i32;
+                if to == end {
+                    break;
+                }
+                (from, next) = (to + 1, next + 1);
+            }
+        }
+        lists.push(count as i32);
+    }
+    ends.truncate(count + 1);
     bytes.truncate(written);
     let parts = StringArray::try_new(OffsetBuffer::new(ends.into()), bytes.into(), None)
         .map_err(|it| it.to_string())?;
@@ -86,10 +116,12 @@ mod tests {
     #[test]
     fn the_fast_path_agrees_with_the_plain_one() {
         let mut rng = fastrand::Rng::with_seed(1);
-        for _ in 0..200 {
+        for letters in
+            [&[' ', ' ', 'a', 'é', '\0'][..], &['a', 'é', 'é', 'é', 'é', 'é', ' ']].repeat(200)
+        {
             let mut text = || {
                 (0..rng.usize(..50))
-                    .map(|_| rng.choice([' ', ' ', 'a', 'é', '\0']).unwrap())
+                    .map(|_| rng.choice(letters).copied().unwrap())
                     .collect::<String>()
             };
             let texts = StringArray::from_iter((0..9).map(|row| Some(text()).filter(|_| row != 4)))

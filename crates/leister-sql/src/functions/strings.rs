@@ -5,6 +5,7 @@ use super::{Call, Functions, Typed, cast};
 use crate::data::Value;
 use crate::data::types::Type;
 use crate::mistake::Result;
+use arrow::array::{AsArray, StringArray};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use sha2::Digest;
@@ -82,24 +83,7 @@ pub(super) const FUNCTIONS: Functions = &[
     ("INSTR", |call| call.takes("ss")?.int(|args| place(args.text(0), args.text(1), 1))),
     ("STARTSWITH", |call| test(call, |text, start| text.starts_with(start))),
     ("ENDSWITH", |call| test(call, |text, end| text.ends_with(end))),
-    ("REPLACE", |call| {
-        call.takes("sss")?.text(|args| {
-            let (text, old, new) = (args.text(0), args.text(1), args.text(2));
-            let is_there = match old.as_bytes() {
-                &[byte] => memchr::memchr(byte, text.as_bytes()).is_some(),
-                _ => text.contains(old),
-            };
-            if !is_there {
-                return some(text);
-            }
-            check_length(if new.len() > old.len() {
-                text.matches(old).count() * new.len()
-            } else {
-                0
-            })?;
-            some(text.replace(old, new))
-        })
-    }),
+    ("REPLACE", replace),
     ("REVERSE", |call| {
         call.takes("s")?.text(|args| some(String::from_iter(args.text(0).chars().rev())))
     }),
@@ -203,6 +187,34 @@ fn trim<'a>(args: Args<'a>, side: &str) -> Text<'a> {
         "LEADING" => text.trim_start_matches(is_trimmed),
         "TRAILING" => text.trim_end_matches(is_trimmed),
         _ => text.trim_matches(is_trimmed),
+    })
+}
+
+fn replace(call: Call) -> Result<Typed> {
+    let call = call.takes("sss")?;
+    let byte =
+        |at| call.constant_text(at).ok().filter(|it| it.len() == 1).map(|it| it.as_bytes()[0]);
+    if let Some((old, new)) = byte(1).zip(byte(2)) {
+        // No string changes its length, so one pass does them all.
+        return call.arrays(Type::Utf8, move |args, rows| {
+            let texts = args[0].to_array(rows).map_err(|it| it.to_string())?;
+            let (offsets, bytes, nulls) = texts.as_string::<i32>().clone().into_parts();
+            let bytes = Vec::from_iter(bytes.iter().map(|&it| if it == old { new } else { it }));
+            let texts = StringArray::try_new(offsets, bytes.into(), nulls);
+            Ok(std::sync::Arc::new(texts.map_err(|it| it.to_string())?))
+        });
+    }
+    call.text(|args| {
+        let (text, old, new) = (args.text(0), args.text(1), args.text(2));
+        if !text.contains(old) {
+            return some(text);
+        }
+        check_length(if new.len() > old.len() {
+            text.matches(old).count() * new.len()
+        } else {
+            0
+        })?;
+        some(text.replace(old, new))
     })
 }
 

@@ -126,7 +126,10 @@ impl Calc {
         name: &str,
         shape: impl Shape<U>,
     ) -> Stream<U> {
-        internal::map_chunks(rows, name, false, move |rows, out| self.run_all(rows, out, &shape))
+        internal::map_chunks(rows, name, false, move |rows, out| {
+            shape.clear(&mut out.records);
+            self.run_all(rows, out, &shape)
+        })
     }
 
     /// As `apply`, for results that are rows. Where those only add to the input, that is reused.
@@ -145,6 +148,7 @@ impl Calc {
         self.outputs.drain(..kept);
         let added = self.outputs.len() - usize::from(self.tick_ms.is_some());
         internal::map_chunks(rows, name, true, move |rows, out| {
+            out.records.clear();
             let mut values = out.beside();
             self.run_all(rows, &mut values, &Flat);
             if values.origins.len() < rows.len() {
@@ -195,7 +199,10 @@ impl Calc {
                 move |time: &mut Picked| time.key(1).as_int().unwrap_or(0).saturating_mul(tick_ms);
             Each(ms).fill(&mut Results { rows, origins: &origins, sources: time }, &mut out.times);
         }
-        out.origins.extend_from_slice(&origins);
+        match out.origins.is_empty() {
+            true => out.origins = origins,
+            false => out.origins.extend(origins),
+        }
     }
 
     fn evaluate(
@@ -214,8 +221,12 @@ impl Calc {
                 ty,
             ));
         }
-        for (op, live) in &self.ops {
+        let mut kept = None;
+        for (at, (op, live)) in self.ops.iter().enumerate() {
             match op {
+                Op::Filter(condition) if at + 1 == self.ops.len() => {
+                    kept = frame.mark(condition.evaluate(&frame)?.as_boolean())
+                }
                 Op::Compute(slot, expr) => frame.arrays[*slot] = Some(expr.evaluate(&frame)?),
                 Op::Filter(condition) => {
                     frame.filter(condition.evaluate(&frame)?.as_boolean(), live)?
@@ -229,15 +240,11 @@ impl Calc {
                 break;
             }
         }
-        let source = |&(slot, place): &(usize, Option<usize>)| {
-            let computed = || {
-                Source::Computed(
-                    frame.arrays[slot].as_deref().map_or(Vec::new(), arrays::to_values).into_iter(),
-                )
-            };
-            place.map_or_else(computed, Source::InRow)
+        let source = |&(slot, place): &(usize, Option<usize>)| match place {
+            Some(place) => Ok(Source::InRow(place)),
+            None => frame.values(slot, kept.as_ref()).map(|it| Source::Computed(it.into_iter())),
         };
-        let sources = self.outputs.iter().map(source).collect();
+        let sources = self.outputs.iter().map(source).collect::<Evaluated<_>>()?;
         Ok((frame.origins, sources))
     }
 }

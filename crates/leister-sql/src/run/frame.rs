@@ -1,10 +1,11 @@
 //! A chunk as Arrow arrays, and the steps that change its number of rows.
 
 use crate::data::types::{self, Type};
-use crate::data::{arrays, time};
+use crate::data::{Value, arrays, time};
 use crate::plan::relation::Windowing;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt32Array};
-use arrow::compute::{FilterBuilder, take};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::{FilterBuilder, filter, take};
 use datafusion_common::exec_err;
 use jiff::tz::TimeZone;
 use leister::internal;
@@ -48,6 +49,37 @@ impl Frame {
         self.change(live, |array| filter.filter(array))
     }
 
+    /// The values of a slot, in the rows that are `kept` if that is given.
+    pub fn values(&self, slot: usize, kept: Option<&BooleanBuffer>) -> Evaluated<Vec<Value>> {
+        Ok(match (self.arrays[slot].as_deref(), kept) {
+            (None, _) => Vec::new(),
+            (Some(array), None) => arrays::to_values(array),
+            (Some(array), Some(kept)) => match array.as_string_opt() {
+                Some(texts) if array.null_count() == 0 => {
+                    let mut values = Vec::with_capacity(kept.count_set_bits());
+                    for (start, end) in kept.set_slices() {
+                        arrays::push_texts(texts, start..end, &mut values);
+                    }
+                    values
+                }
+                _ => arrays::to_values(&filter(array, &BooleanArray::new(kept.clone(), None))?),
+            },
+        })
+    }
+
+    /// As `filter`, for a last step. It leaves the arrays whole, and says which rows are kept.
+    pub fn mark(&mut self, verdicts: &BooleanArray) -> Option<BooleanBuffer> {
+        let kept =
+            verdicts.nulls().map_or(verdicts.values().clone(), |it| it.inner() & verdicts.values());
+        let mut count = 0;
+        for (start, end) in kept.set_slices() {
+            self.origins.copy_within(start..end, count);
+            count += end - start;
+        }
+        self.origins.truncate(count);
+        (count < kept.len()).then_some(kept)
+    }
+
     fn expect_room(&self, rows: usize) -> Evaluated<()> {
         if self.has_halves && rows > MAX_ROWS {
             exec_err!("the chunk is too large")
@@ -65,11 +97,17 @@ impl Frame {
         let total = counts.clone().sum();
         self.expect_room(total)?;
         let repeated = |numbers: &mut dyn Iterator<Item = u32>| {
-            let mut all = Vec::with_capacity(total);
-            counts
-                .clone()
-                .zip(numbers)
-                .for_each(|(count, number)| all.resize(all.len() + count, number));
+            // Writing too many, which the next row overwrites, saves a loop of unforeseeable length.
+            const AHEAD: usize = 16;
+            let (mut all, mut at) = (vec![0; total + AHEAD], 0);
+            for (count, number) in counts.clone().zip(numbers) {
+                all[at..at + AHEAD].fill(number);
+                if count > AHEAD {
+                    all[at..at + count].fill(number);
+                }
+                at += count;
+            }
+            all.truncate(total);
             all
         };
         self.origins = repeated(&mut self.origins.iter().copied());
@@ -88,8 +126,9 @@ impl Frame {
             Some(list) => (list.value_offsets(), list.values().clone()),
             None => (of.as_map().value_offsets(), Arc::new(of.as_map().entries().clone())),
         };
-        let range =
-            |row: usize| if of.is_valid(row) { offsets[row]..offsets[row + 1] } else { 0..0 };
+        let nulls = of.nulls();
+        let is_null = |row| nulls.is_some_and(|nulls| nulls.is_null(row));
+        let range = |row: usize| if is_null(row) { 0..0 } else { offsets[row]..offsets[row + 1] };
         let each = |value: fn(i32, i32) -> i32| {
             let of_row = |range: std::ops::Range<i32>| {
                 let (start, none) = (range.start, (outer && range.is_empty()).then_some(None));

@@ -73,6 +73,10 @@ impl Results<'_> {
 
 pub(super) trait Shape<U>: Send + Sync + 'static {
     fn fill(&self, results: &mut Results, out: &mut Vec<U>);
+
+    fn clear(&self, out: &mut Vec<U>) {
+        out.clear();
+    }
 }
 
 /// A record for each result, by a function that must take all of its values.
@@ -95,6 +99,10 @@ impl Shape<Value> for Keys {
         if !results.move_single(out) {
             Each(|values: &mut Picked| Value::key(values)).fill(results, out);
         }
+    }
+
+    fn clear(&self, out: &mut Vec<Value>) {
+        Value::clear_all(out);
     }
 }
 

@@ -14,7 +14,7 @@ pub struct Mapped<U> {
     pub batch: BatchInfo,
     /// Whether there is a point in going on after a bad record.
     pub keeps_letters: bool,
-    /// The output.
+    /// The output. It comes with what is left of the last chunk's, which the function must clear.
     pub records: Vec<U>,
     /// For each of those, the index of the input that it came from.
     pub origins: Vec<u32>,
@@ -74,7 +74,6 @@ impl<T: Record, U: Record> Operator for MapChunks<T, U> {
                     .collect(),
             }
         })?;
-        records.clear();
         origins.clear();
         self.spare = (records, origins);
         bad.into_iter().try_for_each(|(index, error)| flow.reject(index, error))

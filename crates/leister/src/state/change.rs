@@ -105,7 +105,7 @@ impl Editor {
                         |error: Error| Error::usage(error).at(format_args!("{file}:{number}"));
                     let row = UntypedRow::from_json(line).map_err(at_line)?;
                     self.put_row(target, &row, like.as_ref()).map_err(at_line)?;
-                    (like, count) = (like.or(Some(row)), count + 1);
+                    (like, count) = (like.or(Some(row).filter(|it| it.raw.is_none())), count + 1);
                 }
                 if count == 0 {
                     return Err(Error::usage(format!("{file}: the file has no rows")));

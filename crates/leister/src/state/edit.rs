@@ -28,6 +28,7 @@ pub(crate) struct Editor {
     moves: BTreeMap<String, Moves>,
     bytes: usize,
     appended: u32,
+    may_expire: bool,
 }
 
 /// A state that may be changed.
@@ -54,7 +55,7 @@ impl Editor {
             )));
         }
         let (view, (rows, moves)) = (read_only_view(&folder)?, Default::default());
-        Ok(Self { folder, view, remote, rows, moves, bytes: 0, appended: 0 })
+        Ok(Self { folder, view, remote, rows, moves, bytes: 0, appended: 0, may_expire: false })
     }
 
     fn catalog(&self) -> &Catalog {
@@ -99,6 +100,7 @@ impl Editor {
         }
         if target.has_ttl {
             append_stamp(UNSTAMPED, &mut value);
+            self.may_expire = true;
         }
         self.set(target, row, Some(value))
     }
@@ -172,7 +174,7 @@ impl Editor {
     pub fn commit(self) -> Result<u64> {
         let txid = self.view.txid + 1;
         let (runs, growth) = self.seal(txid)?;
-        let Self { mut folder, view, remote, moves, .. } = self;
+        let Self { mut folder, view, remote, moves, may_expire, .. } = self;
         drop(view);
         let expect_unchanged = |folder: &Recovered| match folder.ledger() {
             ledger if ledger.txid + 1 == txid && !ledger.bound => Ok(()),
@@ -191,7 +193,11 @@ impl Editor {
             }
         };
         let shipper = remote.map(take_over).transpose()?;
-        let (ledger, nothing) = (folder.ledger().clone(), Output::new());
+        let (mut ledger, nothing) = (folder.ledger().clone(), Output::new());
+        if may_expire {
+            // The step's next batch starts the rows' time to live, whether input comes or not.
+            ledger.agendas.values_mut().for_each(|agenda| agenda.wake_ms = Some(0));
+        }
         let recorder = Recorder::start(folder, shipper)?;
         if !runs.is_empty() {
             // The next start then tries every row on the job's types.

@@ -30,13 +30,19 @@ fn explain(failure: Failure) -> Error {
     let causes = std::iter::successors(Some(&failure as &dyn std::error::Error), |it| it.source());
     let (mut text, cause) = (failure.to_string(), causes.last().map(ToString::to_string));
     text.extend(cause.filter(|cause| !text.contains(cause)).map(|cause| format!(": {cause}")));
-    match failure {
-        _ if text.contains("NoSuchBucket") => Error::usage("there is no such bucket; create it"),
-        Failure::PermissionDenied { .. } | Failure::Unauthenticated { .. } => {
-            Error::usage(format!("{text}; check the AWS_* variables and the bucket's policy"))
-        }
-        _ => Error::unavailable(text),
+    if text.contains("NoSuchBucket") {
+        return Error::usage("there is no such bucket; create it");
     }
+    // The failure of a listing has no kind.
+    let is_refused = text.contains("403 Forbidden")
+        || matches!(failure, Failure::PermissionDenied { .. } | Failure::Unauthenticated { .. });
+    if !is_refused {
+        return Error::unavailable(text);
+    }
+    // The rest of S3's answer may repeat the request's token.
+    let code = text.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<'));
+    let why = code.map_or(text.clone(), |(code, _)| format!("access is refused ({code})"));
+    Error::usage(format!("{why}; check the AWS_* variables and the bucket's policy"))
 }
 
 impl Objects {

@@ -59,17 +59,24 @@ impl<F: Named> Output<F> {
         self.folder.join(format!(".{}-{number:08}.published", context.name))
     }
 
-    /// The sink's unfinished files from earlier runs, each after its writer and its number.
+    /// The sink's unfinished files from earlier runs, each after its writer and its number. One that
+    /// was never written whole has the number 0.
     fn left_over(&self, context: &SinkContext) -> Result<Vec<(u64, u64, PathBuf)>> {
         let parse = |file: &String| {
-            let rest = file.strip_prefix('.')?.strip_prefix(context.name)?.strip_prefix('-')?;
+            let cut_short = file.strip_prefix('.').and_then(|it| it.strip_suffix(".tmp"));
+            let rest = cut_short
+                .unwrap_or(file)
+                .strip_prefix('.')?
+                .strip_prefix(context.name)?
+                .strip_prefix('-')?;
             let (number, rest) = rest.strip_suffix(UNFINISHED)?.split_once('.')?;
             let rest = rest.strip_suffix(PACKED).unwrap_or(rest);
             let writer = match rest.strip_prefix(self.format.extension())? {
                 "" => 0,
                 writer => writer.strip_prefix('.')?.parse().ok()?,
             };
-            Some((writer, number.parse().ok()?, self.folder.join(file)))
+            let number = if cut_short.is_some() { 0 } else { number.parse().ok()? };
+            Some((writer, number, self.folder.join(file)))
         };
         let mut all = Vec::from_iter(context.disk.list(&self.folder)?.iter().filter_map(parse));
         all.retain(|&(writer, ..)| context.writer.map_or(writer > 0, |own| writer < own));
