@@ -69,7 +69,7 @@ impl Mistake {
 
 fn hide_passwords(line: &str) -> String {
     let secret = regex::Regex::new(
-        r"('[^']*(?:password|secret|properties\.[^']*)'\s*=\s*'|password=|://[^/@':]*:)((?:[^']|'')*)([@'])",
+        r"('[^']*(?:password|secret|properties\.[^']*)'\s*=?\s*'|password=|://[^/@':]*:)((?:[^']|'')*)([@'])",
     );
     let hide = |found: &regex::Captures| match (&found[1], found[2].rsplit_once('@')) {
         (start, None) if start.starts_with(':') => found[0].to_owned(),
@@ -125,6 +125,10 @@ impl From<sqlparser::parser::ParserError> for Mistake {
         let message = placed.map_or(&*text, |(message, _)| message);
         let message =
             message.replacen("Expected: ", "expected ", 1).replacen(", found: ", ", found ", 1);
+        // A string may be a secret.
+        let message = message
+            .split_once(", found '")
+            .map_or(message.clone(), |(start, _)| format!("{start}, found a string"));
         Self {
             message: message.replace("found EOF", "found the end"),
             place: placed.map(|it| it.1),

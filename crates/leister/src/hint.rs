@@ -1,4 +1,4 @@
-//! Hints to the processor and the kernel about large tables. Neither can change a result, and this
+//! Hints to the processor, the allocator and the kernel. None can change a result, and this
 //! is the only `unsafe` code in the library. `docs/performance.md` has what they gain.
 #![allow(unsafe_code)]
 
@@ -53,4 +53,18 @@ pub(crate) fn prefer_huge_pages<T>(vector: &mut Vec<T>) {
     }
     #[cfg(not(target_os = "linux"))]
     let _ = vector;
+}
+
+/// Has the allocator keep the memory that one batch frees for the next, which spares the kernel
+/// clearing it again. This holds for the whole process, so it is for one that runs only the job.
+pub(crate) fn keep_freed_memory(budget_bytes: u64) {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    if budget_bytes >= 2 << 30 {
+        // SAFETY: these calls take the allocator's own lock, and only change two of its thresholds.
+        unsafe {
+            libc::mallopt(libc::M_MMAP_THRESHOLD, 32 << 20);
+            libc::mallopt(libc::M_TRIM_THRESHOLD, 256 << 20);
+        }
+    }
+    let _ = budget_bytes;
 }

@@ -233,6 +233,8 @@ impl Settings {
         let defaults = [
             ("queued.max.messages.kbytes", &*queue_kbytes),
             ("queued.min.messages", "1000000"),
+            // Otherwise one request for all partitions brings no more than one of them may queue.
+            ("fetch.max.bytes", "33554432"),
             ("check.crcs", "true"),
             ("fetch.queue.backoff.ms", "5"),
             ("fetch.wait.max.ms", "50"),

@@ -1,5 +1,7 @@
 //! The one memory budget, in real processes.
 
+use leister::Topology;
+use leister::testing::{Fault, Faults, Point, ScriptedSpout};
 use leister_acceptance::process::Process;
 use leister_acceptance::sandbox::Sandbox;
 use leister_acceptance::{sorted, wait_until};
@@ -38,4 +40,33 @@ fn timers_that_are_due_at_once_fire_once_through_a_kill() {
     wait_until("the first have fired", || !sandbox.output("out").is_empty());
     job.kill();
     peak_mib(&sandbox, "timers", 100_000, "--workers 3");
+}
+
+#[test]
+fn a_state_that_only_turns_over_skips_the_store_and_is_whole_after_a_crash_and_as_it_grows() {
+    let (sandbox, topology) = (Sandbox::default(), Topology::new("job"));
+    // Each batch sets 1,000 keys. Up to the 200th, it deletes those of the batch before.
+    let batches = (1..=230u32).map(|batch| {
+        let keys = move |batch: u32| (0..1000).map(move |key| batch * 1000 + key);
+        let gone = keys(batch - 1).filter(move |_| batch <= 200);
+        keys(batch).map(|key| (key, true)).chain(gone.map(|key| (key, false)))
+    });
+    let changes = topology.stream("changes", ScriptedSpout::from_batches(batches));
+    let mut step = changes.group_by(|&(key, _): &(u32, bool)| key).process::<()>("step");
+    let rows = step.value_state("rows");
+    step.on_record(move |(key, is_set), context| {
+        rows.update(context, |row| *row = is_set.then(|| format!("{key:>200}")))
+    });
+    let options = sandbox.options().memory(16 << 20);
+    let faults = Faults::new().at(Point::Committed, 100, Fault::Crash);
+    topology.run(options.clone().faults(&faults)).unwrap_err();
+    assert!(sandbox.list("state/changelog").iter().any(|name| name.ends_with(".snapshot")));
+    assert!(!sandbox.path("state/store").exists());
+    for _ in 0..2 {
+        let job = topology.start(options.clone()).unwrap();
+        job.wait().unwrap();
+        let found = job.rows::<u32, String>("rows").unwrap().map(Result::unwrap);
+        assert!(found.eq((200_000..231_000).map(|key| (key, format!("{key:>200}")))));
+    }
+    assert!(sandbox.path("state/store").exists());
 }

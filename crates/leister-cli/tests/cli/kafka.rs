@@ -89,7 +89,7 @@ fn a_tombstone_takes_its_row_back_and_a_deletion_goes_out_as_one() {
 
     let appended = input.replace(UPSERT, JSON).replace(", PRIMARY KEY (k) NOT ENFORCED", "");
     sandbox.write("read.sql", appended + "SELECT SUM(v) AS total FROM t");
-    leister(&sandbox, "run read.sql").expect(0, &["{\"total\":10}", "3 skipped"]);
+    leister(&sandbox, "run read.sql").expect(0, &["{\"total\":10}", "skipped: 3"]);
 }
 
 #[test]

@@ -84,6 +84,8 @@ fn every_kind_of_state_comes_back_exactly_from_its_export() {
         state(&to, &format!("import {name} rows.jsonl")).expect(0, &["imported"]);
         assert_eq!(state(&to, &format!("export {name} -")).said, read(&from, "rows.jsonl"));
     }
+    state(&to, r#"put value [5,null] {"name":"a","score":"high","tags":[]}"#)
+        .expect(2, &["this value has a string"]);
     let job = profiles(Vec::new()).start(to.options()).unwrap();
     for (key, profile) in records {
         let entries = job.entries::<String, f64>("map", &key).unwrap().map(Result::unwrap);
@@ -137,13 +139,14 @@ fn each_edit_is_a_transaction_that_reaches_the_changelog_and_that_the_job_builds
     edit("import counts more.jsonl").expect(0, &["txid 4: imported 2 rows"]);
 
     let before = state(&sandbox, "scan counts").said;
-    edit("put counts a ten").expect(2, &["this value is a string"]);
+    edit("put counts a ten").expect(2, &["this value has a string"]);
     edit("put counts a 1 --entry x").expect(2, &["only a map state"]);
     edit("delete counts a absent").expect(2, &["no row for \"absent\""]);
     for (line, cause) in [
         ("{\"key\":\"e\"}", "missing field `value`"),
         ("{\"key\":\"e\",\"value\":1", "EOF"),
-        ("{\"key\":5,\"value\":1}", "this key is a number"),
+        ("{\"key\":5,\"value\":1}", "this key has a number"),
+        ("{\"key\":\"e\",\"value\":1.0}", "has a number with a point"),
         ("e,1", "in JSON Lines"),
     ] {
         sandbox.write("more.jsonl", format!("{{\"key\":\"c\",\"value\":9}}\n{line}\n"));

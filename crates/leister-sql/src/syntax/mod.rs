@@ -67,6 +67,8 @@ impl Words for Parser<'_> {
     fn mistake(&self, expected: &str) -> Mistake {
         let found = match &self.peek_token_ref().token {
             Token::EOF => "the end".into(),
+            // It may be a secret.
+            Token::SingleQuotedString(_) => "a string".into(),
             other => leister::internal::shorten(&other.to_string()),
         };
         Mistake::new(format!("expected {expected}, found {found}")).at(self.place())

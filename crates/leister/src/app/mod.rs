@@ -138,6 +138,7 @@ fn run(
     }
     let mut signals = signal_hook::iterator::Signals::new([SIGINT, SIGTERM])?;
 
+    crate::hint::keep_freed_memory(options.memory_bytes());
     let listener = http.as_deref().map(http::Listener::bind).transpose()?;
     let job = topology.start(options)?;
     let server = listener.map(|listener| listener.serve(&job)).transpose()?;

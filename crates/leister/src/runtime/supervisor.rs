@@ -17,6 +17,8 @@ use std::time::{Duration, Instant};
 /// How long a discarded generation gets to end before it is left behind.
 const PATIENCE: Duration = Duration::from_secs(1);
 const STUBBORN_ATTEMPTS: u32 = 5;
+/// A smaller batch is over too soon to be worth waiting for.
+const TRIAL_BYTES: u64 = 4 << 20;
 
 struct Supervisor<'a> {
     shared: &'a Arc<Shared>,
@@ -28,6 +30,9 @@ struct Supervisor<'a> {
     generation: Option<Generation>,
     sizer: Sizer,
     planning: Option<Attempt>,
+    last_allowance_bytes: u64,
+    /// A batch that is much larger than the one before. The next is planned once its cost is known.
+    trial: Option<u64>,
     batches: BTreeMap<u64, Tally>,
     committing: Option<(Arc<Batch>, Counts)>,
     failure: Option<Failure>,
@@ -74,6 +79,8 @@ pub(super) fn run(
         generation: None,
         sizer: Sizer::new(options.batch_timeout, shared.budget.batch_bytes / options.max_pending),
         planning: None,
+        last_allowance_bytes: 0,
+        trial: None,
         batches: BTreeMap::new(),
         committing: None,
         failure: None,
@@ -176,6 +183,12 @@ impl Supervisor<'_> {
             self.generation.as_ref().filter(|_| self.planning == Some(batch.attempt))
         {
             generation.dispatch(&batch);
+            if batch.backlog > 0 && self.shared.options.batch_size.is_none() {
+                let before =
+                    std::mem::replace(&mut self.last_allowance_bytes, batch.allowance_bytes);
+                let has_grown = batch.allowance_bytes > TRIAL_BYTES.max(before + before / 2);
+                self.trial = has_grown.then_some(batch.attempt.txid);
+            }
             let tally = Tally { batch, votes: Vote::default(), longest: Duration::ZERO };
             self.batches.insert(tally.batch.attempt.txid, tally);
         }
@@ -228,16 +241,10 @@ impl Supervisor<'_> {
         match action {
             Action::Build => self.generation = Some(Generation::start(self.shared)?),
             Action::Plan(attempt) => {
-                let allowance_bytes = match self.shared.options.batch_size {
-                    Some(_) => {
-                        (self.shared.budget.batch_bytes / self.shared.options.max_pending) as u64
-                    }
-                    None => self.sizer.allowance_bytes(),
-                };
                 self.planning = Some(attempt);
-                self.generation.iter().for_each(|it| {
-                    it.ask_planner(planner::Request::Plan { attempt, allowance_bytes })
-                });
+                if self.trial.is_none() {
+                    self.plan(attempt);
+                }
             }
             Action::Commit(attempt) => self.commit(attempt),
             Action::TimedOut(attempt) => {
@@ -262,6 +269,16 @@ impl Supervisor<'_> {
         Ok(None)
     }
 
+    fn plan(&mut self, attempt: Attempt) {
+        let Shared { options, budget, .. } = &**self.shared;
+        let allowance_bytes = match options.batch_size {
+            Some(_) => (budget.batch_bytes / options.max_pending) as u64,
+            None => self.sizer.allowance_bytes(),
+        };
+        let request = || planner::Request::Plan { attempt, allowance_bytes };
+        self.generation.iter().for_each(|it| it.ask_planner(request()));
+    }
+
     fn commit(&mut self, attempt: Attempt) {
         let Tally { batch, votes, longest } =
             self.batches.remove(&attempt.txid).expect("a batch with votes was dispatched");
@@ -272,6 +289,11 @@ impl Supervisor<'_> {
                 time: longest,
                 memory_bytes: votes.memory_bytes,
             });
+        }
+        if self.trial.take_if(|txid| *txid == attempt.txid).is_some()
+            && let Some(next) = self.planning.filter(|next| next.txid > attempt.txid)
+        {
+            self.plan(next);
         }
         self.committing = Some((batch.clone(), votes.counts));
         self.ask_committer(committer::Request::Commit(batch, votes));
@@ -285,7 +307,7 @@ impl Supervisor<'_> {
     }
 
     fn discard(&mut self) -> Result<()> {
-        (self.planning, self.batches) = (None, BTreeMap::new());
+        (self.planning, self.trial, self.batches) = Default::default();
         let Some(generation) = self.generation.take() else { return Ok(()) };
         let is_bad_record =
             |it: &Failure| it.reading.is_some() && it.error.kind() == ErrorKind::Input;

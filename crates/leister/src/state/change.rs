@@ -52,16 +52,35 @@ fn parse(text: &str, like: Option<&Untyped>) -> Untyped {
 
 /// Only the job knows its types, but most slips show beside another row.
 fn expect_like(what: &str, new: Option<&Untyped>, old: Option<&Untyped>) -> Result<()> {
+    match new.zip(old) {
+        Some((Untyped::List(new), Untyped::List(old))) if new.len() == old.len() => {
+            return new
+                .iter()
+                .zip(old)
+                .try_for_each(|(new, old)| expect_like(what, Some(new), Some(old)));
+        }
+        Some((Untyped::Map(new), Untyped::Map(old))) => {
+            return new.iter().try_for_each(|(name, new)| {
+                expect_like(what, Some(new), old.iter().find(|it| it.0 == *name).map(|it| &it.1))
+            });
+        }
+        // Tools such as jq drop a needless point. A key would then be another.
+        Some((Untyped::Unsigned(_) | Untyped::Signed(_), Untyped::Float(_))) if what == "value" => {
+            return Ok(());
+        }
+        _ => {}
+    }
     let class = |value: Option<&Untyped>| match value? {
         Untyped::Null => None,
         Untyped::Bool(_) => Some("true or false"),
-        Untyped::Unsigned(_) | Untyped::Signed(_) | Untyped::Float(_) => Some("a number"),
+        Untyped::Unsigned(_) | Untyped::Signed(_) => Some("a number"),
+        Untyped::Float(_) => Some("a number with a point"),
         Untyped::List(_) | Untyped::Bytes(_) => Some("a list"),
         Untyped::String(_) | Untyped::Map(_) => Some("a string or an object"),
     };
     match class(new).zip(class(old)).filter(|(new, old)| new != old) {
         Some((class, _)) => Err(Error::usage(format!(
-            "this {what} is {class}, and the state's others are like {}",
+            "this {what} has {class} where the state's others have the like of {}",
             json(&old).chars().take(60).collect::<String>()
         ))),
         None => Ok(()),

@@ -41,6 +41,8 @@ struct Background {
     unflushed_bytes: usize,
     /// The size of the live rows when it began.
     flushed_live_bytes: usize,
+    /// Whether it has left the rows in memory, so that the store lacks more than the tail.
+    is_store_behind: bool,
 }
 
 /// Joins a thread if it has ended or `wait` is set, and passes on its error.
@@ -174,7 +176,7 @@ impl Storage {
             return Ok(background.flush.is_some() || background.snapshot.is_some());
         }
 
-        // A snapshot is always read from the store, so the store is never older than the snapshot.
+        // A snapshot is read from what a flush leaves, so that is never older than the snapshot.
         let (flushed, reader) = mpsc::channel();
         let mut states = Vec::from_iter(changelog.ledger().catalog.states().map(|(_, id)| id));
         states.sort_unstable();
@@ -197,7 +199,13 @@ impl Storage {
             wants_snapshot || ledger.live_bytes() + store.disk_bytes() < tail_bytes / 2;
         let bloated_bytes = 4 * ledger.live_bytes() + self.budget.changelog_slack_bytes;
         background.flushed_live_bytes = live_bytes;
-        let whole = (wants_snapshot && live_bytes as u64 <= tail_bytes).then(|| self.view());
+        // Rows that will soon be gone are not worth writing twice. A start loads the snapshot.
+        let stays_in_memory = is_churning && pace == Pace::Busy && self.backend == Backend::Disk;
+        let was_behind = std::mem::replace(&mut background.is_store_behind, stays_in_memory);
+        let is_whole =
+            stays_in_memory || was_behind || (wants_snapshot && live_bytes as u64 <= tail_bytes);
+        let whole = is_whole.then(|| self.view());
+        let store = if stays_in_memory { store::in_memory() } else { store };
         let this = self.clone();
         background.flush = Some(spawn("leister-flush", move || {
             let is_replaced = whole.map_or(Ok(false), |view| {

@@ -38,6 +38,15 @@ impl Store for Memory {
         Ok(())
     }
 
+    fn replace(&self, states: Vec<(StateId, Box<dyn Cursor>)>, mark: Mark) -> Result<bool> {
+        let mut rows = Rows { mark: Some(mark), ..Rows::default() };
+        for (state, mut own) in states {
+            rows.states.insert(state, Arc::new(Run::collect(&mut *own, false)?));
+        }
+        *lock(&self.0) = Arc::new(rows);
+        Ok(true)
+    }
+
     fn reader(&self) -> Arc<dyn Reader> {
         lock(&self.0).clone()
     }

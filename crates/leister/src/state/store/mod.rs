@@ -75,10 +75,14 @@ pub(super) trait Reader: Send + Sync {
     fn range(&self, state: StateId, from: &[u8], to: Option<&[u8]>) -> Result<Box<dyn Cursor>>;
 }
 
+pub(super) fn in_memory() -> Arc<dyn Store> {
+    Arc::new(memory::Memory::default())
+}
+
 pub(super) fn open(backend: Backend, root: &Path, cache_bytes: usize) -> Result<Arc<dyn Store>> {
     Ok(match backend {
         Backend::Disk => Arc::new(fjall::Fjall::open(root.join("store"), cache_bytes)?),
-        Backend::Memory => Arc::new(memory::Memory::default()),
+        Backend::Memory => in_memory(),
         #[cfg(feature = "rocksdb")]
         Backend::RocksDb => Arc::new(rocks::Rocks::open(root.join("rocksdb"), cache_bytes)?),
         #[cfg(not(feature = "rocksdb"))]
