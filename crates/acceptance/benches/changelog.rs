@@ -8,8 +8,7 @@ use leister::{Options, Topology};
 use leister_acceptance::process::Process;
 use leister_acceptance::s3::S3;
 use leister_acceptance::sandbox::Sandbox;
-use leister_acceptance::{row_count, sorted};
-use std::path::PathBuf;
+use leister_acceptance::{kit_input, row_count, sorted};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -65,17 +64,8 @@ fn restore(place: &str, url: &str, row_bytes: u64) {
     );
 }
 
-/// The input of one of the benchmark kit's workloads.
-fn input(workload: &str) -> PathBuf {
-    let kit = concat!(env!("CARGO_MANIFEST_DIR"), "/../../bench/bench.py");
-    assert!(Command::new(kit).args(["data", workload]).output().unwrap().status.success());
-    let default = || std::env::home_dir().unwrap().join(".cache/stream-bench");
-    let root = std::env::var_os("BENCH_DIR").map_or_else(default, PathBuf::from);
-    root.join(format!("data/{workload}-1/input"))
-}
-
 fn job(workload: &str, program: &str, s3: &S3) {
-    let input = input(workload);
+    let input = kit_input(workload);
     let run = |options: &str| {
         let (sandbox, args) =
             (Sandbox::default(), format!("{} out --state state {options}", input.display()));

@@ -1,16 +1,21 @@
 //! What the tests and benchmarks share.
 
+pub mod cluster;
 pub mod counting;
 pub mod crashes;
 pub mod http;
 pub mod kafka;
 pub mod log;
+pub mod machines;
 pub mod process;
 pub mod s3;
 pub mod sandbox;
 pub mod saved;
 pub mod servers;
+pub mod zookeeper;
 
+use std::path::PathBuf;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 /// How long anything may take before it counts as a hang.
@@ -60,6 +65,15 @@ pub fn percentiles(times: Vec<Duration>) -> String {
     let times = sorted(times);
     let at = |share: f64| times[((times.len() - 1) as f64 * share) as usize].as_secs_f64() * 1e3;
     format!("median {:.2} ms, 99th percentile {:.2} ms, worst {:.2} ms", at(0.5), at(0.99), at(1.0))
+}
+
+/// The input of one of the benchmark kit's workloads.
+pub fn kit_input(workload: &str) -> PathBuf {
+    let kit = concat!(env!("CARGO_MANIFEST_DIR"), "/../../bench/bench.py");
+    assert!(Command::new(kit).args(["data", workload]).output().unwrap().status.success());
+    let default = || std::env::home_dir().unwrap().join(".cache/stream-bench");
+    let root = std::env::var_os("BENCH_DIR").map_or_else(default, PathBuf::from);
+    root.join(format!("data/{workload}-1/input"))
 }
 
 /// The Rust in the manual is compiled and run with the tests.

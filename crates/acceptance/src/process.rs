@@ -54,6 +54,13 @@ impl Process {
         String::from_utf8_lossy(&std::fs::read(self.output.path()).unwrap()).into()
     }
 
+    /// What it has used so far, to a hundredth of a second.
+    pub fn processor_time(&self) -> std::time::Duration {
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.id())).unwrap();
+        let ticks = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
+        crate::ms(10 * ticks.map(|it| it.parse::<u64>().unwrap()).sum::<u64>())
+    }
+
     /// Whether it has ended.
     pub fn has_ended(&mut self) -> bool {
         self.child.try_wait().unwrap().is_some()

@@ -2,7 +2,7 @@
 
 use crate::process::Process;
 use crate::sandbox::Sandbox;
-use crate::servers::{PASSWORD, free_port, program};
+use crate::servers::{PASSWORD, free_port, host, program};
 use crate::wait_until;
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -32,7 +32,7 @@ impl S3 {
     /// Starts it on the same port and files.
     pub fn restart(&mut self) {
         self.crash();
-        let address = format!("127.0.0.1:{}", self.port);
+        let address = format!("{}:{}", host(), self.port);
         let mut command = Command::new(program("minio"));
         command
             .args(["server", "--quiet", "--certs-dir", "certs", "--address", &address, "data"])
@@ -56,7 +56,7 @@ impl S3 {
     /// The variables that lead a client here.
     pub fn variables(&self) -> [(&'static str, String); 3] {
         [
-            ("AWS_ENDPOINT_URL", format!("http://127.0.0.1:{}", self.port)),
+            ("AWS_ENDPOINT_URL", format!("http://{}:{}", host(), self.port)),
             ("AWS_ACCESS_KEY_ID", "leister".into()),
             ("AWS_SECRET_ACCESS_KEY", PASSWORD.into()),
         ]

@@ -34,6 +34,14 @@ pub struct Server {
     files: Sandbox,
 }
 
+/// Set in a test's own network namespace.
+pub(crate) const HOST_VARIABLE: &str = "LEISTER_TEST_HUB";
+
+/// Where MinIO, ZooKeeper and Redis listen.
+pub(crate) fn host() -> String {
+    std::env::var(HOST_VARIABLE).unwrap_or("127.0.0.1".into())
+}
+
 /// Below the ports that the system hands to clients, one of which could take it meanwhile.
 pub(crate) fn free_port() -> u16 {
     let is_free = |port: &u16| TcpListener::bind(("127.0.0.1", *port)).is_ok();
@@ -94,10 +102,10 @@ impl Server {
     }
 
     fn is_root(&self) -> bool {
-        fs::metadata(self.files.path("users")).unwrap().uid() == 0
+        fs::metadata(self.files.path("users")).unwrap().uid() == 0 && self.kind != Kind::Redis
     }
 
-    /// The servers refuse to run as root.
+    /// Two of the servers refuse to run as root.
     fn command(&self, name: &str, args: &str) -> Command {
         let mut command = Command::new(program(name));
         command.args(args.split_whitespace()).current_dir(self.files.path(""));
@@ -139,7 +147,8 @@ impl Server {
             Kind::Redis => (
                 "redis-server",
                 format!(
-                    "--bind 127.0.0.1 --appendonly yes --appendfsync always --port {}",
+                    "--bind {} --protected-mode no --appendonly yes --appendfsync always --port {}",
+                    host(),
                     if self.secure { 0 } else { port }
                 ),
                 format!(
@@ -160,7 +169,7 @@ impl Server {
             assert!(!process.has_ended(), "{name} did not start: {}", process.said());
             let is_ready = self.kind == Kind::Memcached
                 || process.said().to_lowercase().contains("ready to accept");
-            is_ready && TcpStream::connect(("127.0.0.1", port)).is_ok()
+            is_ready && TcpStream::connect(self.address()).is_ok()
         });
         self.process = Some(process);
     }
@@ -172,7 +181,7 @@ impl Server {
 
     /// `HOST:PORT`.
     pub fn address(&self) -> String {
-        format!("127.0.0.1:{}", self.port)
+        format!("{}:{}", host(), self.port)
     }
 
     /// Its URL, with the password and the certificate if it is secure.
@@ -209,7 +218,7 @@ impl Server {
         match self.kind {
             Kind::Redis => self.run(
                 "redis-cli",
-                &format!("-h 127.0.0.1 -p {} --raw {request}", self.port),
+                &format!("-h {} -p {} --raw {request}", host(), self.port),
                 &[],
             ),
             Kind::Postgres => self.run(

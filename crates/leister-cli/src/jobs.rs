@@ -58,6 +58,11 @@ fn read(args: &ArgMatches) -> Result<SqlJob> {
 }
 
 fn start(job: &SqlJob, args: &ArgMatches) -> Result<ExitCode> {
+    if job.prints() && args.contains_id("cluster") {
+        return Err(leister::Error::usage(
+            "a cluster has no one screen for a bare SELECT; use INSERT or a materialized view",
+        ));
+    }
     let scratch =
         job.only_prints().then(|| tempfile::TempDir::with_prefix("leister-")).transpose()?;
     let options =

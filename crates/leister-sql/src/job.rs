@@ -19,6 +19,8 @@ pub const STACK_BYTES: usize = 512 << 20;
 pub struct SqlJob {
     name: String,
     plan: Plan,
+    /// Its text and variables.
+    recipe: String,
 }
 
 impl SqlJob {
@@ -48,7 +50,11 @@ impl SqlJob {
                 },
             );
         let plan = planned.map_err(|mistake| Error::usage(mistake.show(file, text)))?;
-        Ok(Self { name: plain_name(plan.settings.name.as_deref().unwrap_or(name)), plan })
+        Ok(Self {
+            name: plain_name(plan.settings.name.as_deref().unwrap_or(name)),
+            plan,
+            recipe: format!("{text}{variables:?}"),
+        })
     }
 
     /// The job's name.
@@ -59,6 +65,11 @@ impl SqlJob {
     /// Whether it is nothing but a bare `SELECT`.
     pub fn only_prints(&self) -> bool {
         self.plan.outputs.iter().all(|output| matches!(output.target, Target::Screen))
+    }
+
+    /// Whether it has a bare `SELECT`.
+    pub fn prints(&self) -> bool {
+        self.plan.outputs.iter().any(|output| matches!(output.target, Target::Screen))
     }
 
     /// The run options that it sets.
@@ -74,6 +85,7 @@ impl SqlJob {
     ) -> Result<impl FnOnce(&Job) -> Result<()> + use<>> {
         let is_live =
             follow || Nodes::of(&self.plan).tables().any(|table| table.connector.is_endless());
+        internal::note_recipe(topology, self.recipe.as_bytes());
         let last_words = run::build(&self.plan, topology, is_live)?;
         Ok(move |job: &Job| last_words.say(job))
     }

@@ -50,6 +50,8 @@ struct Details {
     origin: Option<(u32, u32)>,
     /// What the record did cannot be taken back, so it cannot become a dead letter.
     firm: bool,
+    /// Another writer has taken over the changelog.
+    fenced: bool,
 }
 
 impl Error {
@@ -65,6 +67,7 @@ impl Error {
             record: None,
             origin: None,
             firm: false,
+            fenced: false,
         }))
     }
 
@@ -177,8 +180,44 @@ impl Error {
         self
     }
 
+    pub(crate) fn fenced(mut self) -> Self {
+        self.0.fenced = true;
+        self
+    }
+
+    pub(crate) fn is_fenced(&self) -> bool {
+        self.0.fenced
+    }
+
     pub(crate) fn can_be_set_aside(&self) -> bool {
         self.kind() == ErrorKind::Input && !self.0.firm
+    }
+}
+
+/// An error on its way to another process.
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
+pub(crate) struct SentError {
+    kind: String,
+    message: String,
+    stale_input: bool,
+}
+
+impl From<Error> for SentError {
+    fn from(error: Error) -> Self {
+        let Details { kind, message, stale_input, .. } = *error.0;
+        Self { kind: format!("{kind:?}"), message, stale_input }
+    }
+}
+
+impl SentError {
+    pub fn arrive(self) -> Error {
+        use ErrorKind::*;
+        let mut kinds =
+            [Usage, Input, Retry, Unavailable, Io, State, TimedOut, Crashed].into_iter();
+        let kind = kinds.find(|kind| format!("{kind:?}") == self.kind).unwrap_or(Failed);
+        let mut error = Error::new(kind, self.message);
+        error.0.stale_input = self.stale_input;
+        error
     }
 }
 

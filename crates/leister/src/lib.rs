@@ -28,6 +28,9 @@
 //!
 //! [`App`] wraps a topology in a command line with the run options, progress and signals.
 
+// The lower layers have parts that only a cluster uses.
+#![cfg_attr(not(feature = "cluster"), allow(dead_code, unused_imports))]
+
 // The layers, from the top. Each imports only from those below it.
 mod app;
 pub mod testing;
@@ -43,6 +46,9 @@ mod runtime;
 mod io;
 
 mod txn;
+
+#[cfg(feature = "cluster")]
+mod network;
 
 mod state;
 

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod changelog;
+mod cluster;
 mod command;
 mod databases;
 mod dead_letters;

@@ -31,12 +31,22 @@ pub struct Split {
     /// A replay has to fetch them again.
     #[serde(skip)]
     pub(super) messages: OnceLock<Vec<u8>>,
+    /// The same, on their way to another member of a cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none", with = "serde_bytes")]
+    pub(super) sent: Option<Vec<u8>>,
 }
 
 impl Split {
     /// For markers alone, so that the consumer group learns of them too.
     pub(super) fn without_messages(partition: &Partition, from: i64, to: i64) -> Self {
-        Self { partition: partition.clone(), from, to, count: 0, messages: OnceLock::new() }
+        Self {
+            partition: partition.clone(),
+            from,
+            to,
+            count: 0,
+            messages: OnceLock::new(),
+            sent: None,
+        }
     }
 
     pub(super) fn is_full(&self) -> bool {
@@ -187,6 +197,7 @@ impl Feed {
             to: self.next,
             count,
             messages: messages.into(),
+            sent: None,
         };
         Ok((self.next > from).then(split))
     }

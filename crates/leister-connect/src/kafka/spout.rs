@@ -372,7 +372,7 @@ impl<T: Record> Spout for KafkaSpout<T> {
 
     fn read(&self, split: &Split, out: &mut Emitter<T>, _: &BatchInfo) -> Result<()> {
         if split.messages.get().is_none() && split.count > 0 {
-            let messages = self.refetch(split)?;
+            let messages = split.sent.clone().map_or_else(|| self.refetch(split), Ok)?;
             split.messages.get_or_init(|| messages);
         }
         for message in split.messages() {
@@ -387,6 +387,12 @@ impl<T: Record> Spout for KafkaSpout<T> {
         Ok(())
     }
 
+    fn portable(&self, split: &Split) -> Option<Split> {
+        let mut copy = split.clone();
+        copy.sent = copy.messages.take();
+        Some(copy)
+    }
+
     fn location(&self) -> String {
         format!("the Kafka topic {}", self.topics.join(";"))
     }
@@ -398,11 +404,10 @@ impl<T: Record> Spout for KafkaSpout<T> {
                 Origin::at(format_args!("{}, offset {}", split.partition, message.offset()));
             origin.with_record(message.value().or(message.key()).unwrap_or_default())
         };
-        numbers
-            .iter()
-            .map(|&number| messages.get(number).map(origin))
-            .collect::<Option<_>>()
-            .unwrap_or_default()
+        // In a cluster, another member may have read them.
+        let Split { partition, from, to, .. } = split;
+        let range = || Origin::at(format_args!("{partition}, an offset from {from} to {}", to - 1));
+        numbers.iter().map(|&number| messages.get(number).map_or_else(range, origin)).collect()
     }
 
     fn committed(&self, split: &Split) -> Result<()> {

@@ -9,6 +9,7 @@ use crate::operators::keyed::states::{Broadcast, Kept, Reduce};
 use crate::operators::keyed::{
     BroadcastState, Handle, ListState, MapState, Outbox, ReducingState, SideOutput, ValueState,
 };
+use crate::operators::send::To;
 use crate::runtime::dataflow::Named;
 use crate::runtime::upgrade::StateForm;
 use crate::state::EXPIRY;
@@ -132,7 +133,7 @@ impl<K: Key, T: Data, U: Record> Process<K, T, U> {
             Ok(Box::new(Broadcast::<E, V>::new(&name, state, setup)?))
         }));
         let to_all = Arc::new(|| {
-            |(key, _): &(E, Option<V>), _| key::write(key, &mut Vec::new()).map(|()| None)
+            |(key, _): &(E, Option<V>), _| key::write(key, &mut Vec::new()).map(|()| To::All)
         });
         self.sending.extend(self.input.sender_for(changes, &self.label, to_all));
         BroadcastState(self.handle(self.design.broadcasts.len() - 1), PhantomData)

@@ -234,6 +234,7 @@ impl<K: Key, T: Data, U: Record> Process<K, T, U> {
             design.has_ttl || design.on_timer.is_some() || (has_time && design.reads_time);
         let (id, design) = (design.id, Arc::new(design));
         let received = input.receive::<(K, T)>(&label, sending, Next::Of(Width::ALL));
+        received.graph.borrow_mut().note_state(received.node);
         received.note_effect(&name, None, true);
         let output = received.step(&label, move |setup| Keyed::new(&design, &on_record, setup));
         if is_timed {

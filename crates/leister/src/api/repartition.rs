@@ -3,7 +3,7 @@
 use super::stream::{Stream, label};
 use crate::codec::{Data, Key, key};
 use crate::error::{Error, Result};
-use crate::operators::send::{Choice, Sender};
+use crate::operators::send::{Choice, Sender, To};
 use crate::plan::{Kind, NodeId};
 use crate::runtime::dataflow::Width;
 use crate::runtime::parcel::{self, Decode};
@@ -36,7 +36,7 @@ impl<T> Stream<T> {
         route: Arc<impl Fn() -> R + Send + Sync + 'static>,
     ) -> Option<Sending>
     where
-        R: FnMut(&S, Choice) -> Result<Option<usize>> + 'static,
+        R: FnMut(&S, Choice) -> Result<To> + 'static,
     {
         if !Rc::ptr_eq(&stream.graph, &self.graph) {
             self.graph
@@ -57,8 +57,8 @@ impl<T> Stream<T> {
     }
 }
 
-fn stay<T>() -> impl FnMut(&T, Choice) -> Result<Option<usize>> {
-    |_, choice| Ok(Some(choice.own_partition % choice.partitions))
+fn stay<T>() -> impl FnMut(&T, Choice) -> Result<To> {
+    |_, choice| Ok(To::Partition(choice.own_partition % choice.partitions))
 }
 
 impl<T: Data> Stream<T> {
@@ -72,7 +72,7 @@ impl<T: Data> Stream<T> {
         route: impl Fn() -> R + Send + Sync + 'static,
     ) -> Self
     where
-        R: FnMut(&T, Choice) -> Result<Option<usize>> + 'static,
+        R: FnMut(&T, Choice) -> Result<To> + 'static,
     {
         let (route, streams) = (Arc::new(route), [self].into_iter().chain(others.iter().copied()));
         let sending = streams.filter_map(|stream| self.sender_for(stream, name, route.clone()));
@@ -98,7 +98,7 @@ impl<T: Data> Stream<T> {
             let mut dealt = 0;
             move |_: &T, choice: Choice| {
                 dealt = (dealt + 1) % choice.partitions;
-                Ok(Some((choice.own_partition + dealt) % choice.partitions))
+                Ok(To::Partition((choice.own_partition + dealt) % choice.partitions))
             }
         })
     }
@@ -106,7 +106,7 @@ impl<T: Data> Stream<T> {
     /// Gives every record to every partition.
     #[track_caller]
     pub fn broadcast(&self) -> Self {
-        self.exchange(&label("broadcast"), &[], Next::Of(Width::ALL), || |_: &T, _| Ok(None))
+        self.exchange(&label("broadcast"), &[], Next::Of(Width::ALL), || |_: &T, _| Ok(To::All))
     }
 
     /// Sends records with the same key to the same partition, as grouping by that key would.
@@ -115,9 +115,7 @@ impl<T: Data> Stream<T> {
         let key = Arc::new(key);
         self.exchange(&label("partition_by"), &[], Next::Of(Width::ALL), move || {
             let (key, mut row) = (key.clone(), Vec::new());
-            move |record: &T, choice: Choice| {
-                Ok(Some(key::owner_of(key::write_row(&key(record), &mut row)?, choice.partitions)))
-            }
+            move |record: &T, _| key::write_row(&key(record), &mut row).map(To::OwnerOf)
         })
     }
 
@@ -128,7 +126,7 @@ impl<T: Data> Stream<T> {
         self.exchange(&label("partition"), &[], Next::Of(Width::ALL), move || {
             let choose = choose.clone();
             move |record: &T, Choice { partitions, .. }| match choose(record, partitions) {
-                chosen if chosen < partitions => Ok(Some(chosen)),
+                chosen if chosen < partitions => Ok(To::Partition(chosen)),
                 chosen => Err(Error::usage(format!(
                     "it chose partition {chosen} of {partitions}; they count from 0"
                 ))),
@@ -151,7 +149,8 @@ impl<T: Data> Stream<T> {
 
 impl<T> Stream<T> {
     /// Uses at most `partitions` partitions for this stream, from the last repartitioning (or the
-    /// spout) to the next. There are never more partitions than workers.
+    /// spout) to the next. There are never more partitions than workers. In a cluster, a step
+    /// with local state runs on every worker all the same.
     pub fn parallelism_hint(&self, partitions: usize) -> Self {
         self.graph.borrow_mut().limit_parallelism(self.node, partitions);
         self.clone()

@@ -49,13 +49,19 @@ impl Topology {
         self.graph.borrow().describe_guarantee()
     }
 
-    pub(crate) fn lower(&self) -> Result<Dataflow> {
-        self.graph.borrow().lower()
+    pub(crate) fn lower(&self, is_cluster: bool) -> Result<Dataflow> {
+        self.graph.borrow().lower(is_cluster)
+    }
+
+    /// Adds to what the members of a cluster must have in common.
+    pub(crate) fn note_recipe(&self, bytes: &[u8]) {
+        let recipe = &mut self.graph.borrow_mut().recipe;
+        *recipe = xxhash_rust::xxh3::xxh3_64_with_seed(bytes, *recipe);
     }
 
     /// Opens the state, and starts the job on threads of its own.
     pub fn start(&self, options: Options) -> Result<Job> {
-        Job::start(self.lower()?, options)
+        Job::start(self.lower(options.cluster.is_some())?, options)
     }
 
     /// Runs the job to the end of its input.

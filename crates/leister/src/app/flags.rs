@@ -74,6 +74,12 @@ pub(super) fn add_to(command: Command) -> Command {
             "Also keep the state at file:///FOLDER, s3://BUCKET/PREFIX or kafka://HOST:PORT/TOPIC",
         )
         .value_parser(clap::builder::NonEmptyStringValueParser::new()),
+        option("cluster", "URL", "Join the other processes of this job at zk://HOST:PORT/PATH"),
+        option(
+            "listen",
+            "ADDR",
+            "Where the cluster's other members reach this one [default: loopback]",
+        ),
         option("http", "ADDR", "Serve queries and state; a bare port means loopback"),
         option("drop-state", "NAME", "Agree to lose state that the job no longer uses")
             .action(ArgAction::Append),
@@ -104,6 +110,8 @@ pub(super) fn read(matches: &ArgMatches, mut options: Options) -> Options {
     if let Some(url) = matches.get_one::<String>("changelog") {
         options = options.changelog(url);
     }
+    set::<String, _>(matches, "cluster", &mut options.cluster);
+    set::<String, _>(matches, "listen", &mut options.listen);
     options.follow |= matches.get_flag("follow");
     set::<PathBuf, _>(matches, "dead-letters", &mut options.dead_letters);
     options.keep_open |= matches.get_flag("keep-open");

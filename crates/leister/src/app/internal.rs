@@ -49,7 +49,7 @@ pub fn inspect(root: &Path, question: &Question, out: &mut dyn Write) -> Result<
     while socket::ask(root, question, out)?.is_none() {
         if let Some(changelog) = Recovered::open_for_tool(Disk::default(), root)? {
             let view = || state::read_only_view(&changelog);
-            return Inspection { changelog: &changelog, view: &view, running: false }
+            return Inspection { changelog: &changelog, view: &view, running: false, members: &[] }
                 .answer(question, out);
         }
         if started.elapsed() > PATIENCE {
@@ -157,6 +157,11 @@ pub fn interrupt() {
     }
 }
 
+/// Adds to what the members of a cluster must have in common.
+pub fn note_recipe(topology: &Topology, bytes: &[u8]) {
+    topology.note_recipe(bytes);
+}
+
 /// The guarantee with its reasons.
 pub fn describe_guarantee(topology: &Topology) -> String {
     topology.describe_guarantee()
@@ -167,7 +172,7 @@ pub fn preview(
     topology: &Topology,
     root: Option<&Path>,
 ) -> Result<Vec<(&'static str, String, Fate)>> {
-    let (parts, mut answer) = (topology.lower()?.parts, Vec::new());
+    let (parts, mut answer) = (topology.lower(false)?.parts, Vec::new());
     let catalog: Option<Catalog> = match root {
         Some(root) => inspect(root, &Question::Catalog, &mut answer)
             .and_then(|()| serde_json::from_slice(&answer).map_err(Error::failed))?,

@@ -97,9 +97,14 @@ impl App {
     /// Reads the command line, has `build` fill in the topology, and runs it. The exit status is 0
     /// when the job is done or was stopped, 1 if it failed, and 2 if the command or job is wrong.
     pub fn main(self, build: impl FnOnce(&Topology, &Args) -> Result<()>) -> ExitCode {
+        let own = Vec::from_iter(self.command.get_arguments().map(|arg| arg.get_id().clone()));
         let matches = flags::add_to(self.command).get_matches();
-        let args = Args(matches.clone());
-        main(&self.name, &matches, self.defaults, |topology| build(topology, &args), |_| Ok(()))
+        let build = |topology: &Topology| {
+            let values = own.iter().filter_map(|id| matches.get_one::<OsString>(id.as_str()));
+            values.for_each(|value| topology.note_recipe(value.as_encoded_bytes()));
+            build(topology, &Args(matches.clone()))
+        };
+        main(&self.name, &matches, self.defaults, build, |_| Ok(()))
     }
 }
 
@@ -140,7 +145,7 @@ fn run(
 
     crate::hint::keep_freed_memory(options.memory_bytes());
     let listener = http.as_deref().map(http::Listener::bind).transpose()?;
-    let job = topology.start(options)?;
+    let job = topology.start(Options { interrupted: Some(signalled), ..options })?;
     let server = listener.map(|listener| listener.serve(&job)).transpose()?;
     reporter.started(&job, &topology.describe_guarantee(), server.as_ref());
     let handle = signals.handle();
@@ -156,7 +161,7 @@ fn run(
         summary
     })?;
     finish(&job)?;
-    reporter.finished(&summary, &job.shared.options);
+    reporter.finished(&summary, &job.launch.options);
     Ok(())
 }
 

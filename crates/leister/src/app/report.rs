@@ -6,6 +6,9 @@ use crate::runtime::{Job, Options, Summary};
 use indicatif::{HumanCount, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
+use tracing::Level;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::layer::SubscriberExt;
 
 const REDRAW: Duration = Duration::from_millis(250);
 
@@ -42,7 +45,13 @@ impl Reporter {
             .with_writer(move || AboveBar(for_logs.clone()))
             .with_target(false)
             .log_internal_errors(false)
-            .finish();
+            .finish()
+            // Its news comes through Leister's own, with a remedy.
+            .with(
+                Targets::new()
+                    .with_default(Level::INFO)
+                    .with_target("zookeeper_client", LevelFilter::OFF),
+            );
         // A job that has set up its own logging keeps it.
         let _ = tracing::subscriber::set_global_default(logs);
         Self { job: job.to_owned(), bar }
@@ -59,7 +68,7 @@ impl Reporter {
             self.say(format!("serving on http://{}", server.address()));
         }
         let (txid, state) =
-            (job.summary().resumed_txid, job.shared.options.state_folder(&self.job));
+            (job.summary().resumed_txid, job.launch.options.state_folder(&self.job));
         if txid > 0 {
             self.say(format!("resuming after txid {txid}, from the state in {}", state.display()));
         }

@@ -2,7 +2,8 @@
 //! apart from the rows of its states.
 
 use super::shape::Shape;
-use super::times::{Agenda, GroupSet, Pace, PartitionTime, PartitionTimes};
+use super::times::{Agenda, Pace, PartitionTime, PartitionTimes};
+use crate::codec::key::GroupSet;
 use crate::codec::value::Blob;
 use crate::error::Error;
 use serde::{Deserialize, Serialize};
@@ -46,6 +47,8 @@ pub(crate) enum Entry {
     Published(String),
     /// The state goes on without the remote changelog that it was restored from.
     Detach,
+    /// From here on the folder has the rows of these key groups.
+    Hold(GroupSet),
 }
 
 /// A piece of a remote changelog.
@@ -56,6 +59,10 @@ pub(crate) struct Link {
 }
 
 impl Entry {
+    pub fn as_commit(&mut self) -> Option<&mut CommitRecord> {
+        if let Self::Commit(record) = self { Some(record) } else { None }
+    }
+
     pub fn into_commit(self) -> Option<CommitRecord> {
         match self {
             Self::Commit(record) => Some(record),
@@ -82,6 +89,19 @@ pub(crate) struct CommitRecord {
     pub agendas: BTreeMap<String, Agenda>,
     pub runs: Vec<RunInfo>,
     /// By how many bytes the live rows grew, which tells when a snapshot pays.
+    pub growth: i64,
+    /// In a cluster, the remote changelog has the runs there, and a folder has only its own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shares: Vec<Share>,
+}
+
+/// The object that holds one member's runs of a transaction.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Share {
+    pub name: String,
+    /// All that the member owned.
+    pub groups: GroupSet,
+    pub bytes: u64,
     pub growth: i64,
 }
 
@@ -195,6 +215,9 @@ pub(crate) struct Ledger {
     pub link: Option<Link>,
     /// By sink, the first piece that holds output which is not known to be published.
     pub unpublished: BTreeMap<String, u64>,
+    /// The key groups whose rows this folder lacks, because other members of a cluster have them.
+    #[serde(default)]
+    pub lacking: GroupSet,
 }
 
 fn apply_moves<T>(all: &mut BTreeMap<String, T>, moves: BTreeMap<String, Option<T>>) {
@@ -270,6 +293,7 @@ impl Ledger {
             }
             Entry::Published(sink) => _ = self.unpublished.remove(&sink),
             Entry::Detach => self.link = None,
+            Entry::Hold(groups) => self.lacking = !groups,
         }
         Ok(())
     }
@@ -289,6 +313,11 @@ impl Ledger {
             }
             _ => Ok(()),
         }
+    }
+
+    /// Whether an entry would add nothing.
+    pub fn implies(&self, entry: &Entry) -> bool {
+        matches!(*entry, Entry::Bind { txid, pin } if txid == self.txid + 1 && self.bound && (self.pinned || !pin))
     }
 
     /// About how many bytes a snapshot would take now.

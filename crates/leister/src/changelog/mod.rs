@@ -184,6 +184,10 @@ impl Changelog {
         Ok(())
     }
 
+    pub fn is_copy(&self) -> bool {
+        self.manifest.changelog.is_some()
+    }
+
     /// From here on, a run that does not name a changelog is refused.
     fn become_copy_of(&mut self, location: &str) -> Result<()> {
         if self.manifest.changelog.as_deref() != Some(location) {

@@ -1,7 +1,7 @@
 //! Making an entry durable: in the remote changelog if there is one, and then in the state folder.
 
 use super::ledger::{Catalog, Entry, Ledger, SnapshotInfo};
-use super::remote::{Base, Cargo, Output, Remote, Shipper, Turn};
+use super::remote::{Base, Cargo, Output, Parts, Remote, Shipper, Turn};
 use super::snapshot::Runs;
 use super::{Changelog, Recovered};
 use crate::error::Result;
@@ -20,7 +20,9 @@ impl Recorder {
         let mut local = Changelog::start(recovered)?;
         match &shipper {
             Some(shipper) => local.become_copy_of(shipper.remote().location())?,
-            None if local.ledger().link.is_some() => local.append(Entry::Detach, &[])?,
+            None if local.ledger().link.is_some() && !local.is_copy() => {
+                local.append(Entry::Detach, &[])?
+            }
             None => {}
         }
         Ok(Self {
@@ -94,15 +96,18 @@ impl Recorder {
         self.local().append_piece(link, all, deferred, cargo.runs)
     }
 
-    /// Whether the remote changelog is more than twice the live rows and `slack_bytes`.
-    pub fn is_remote_long(&self, slack_bytes: u64) -> bool {
+    /// Whether this folder's rows alone can be a base of the remote changelog.
+    pub fn ships_alone(&self) -> bool {
+        self.shipper().is_some_and(|shipper| !shipper.leads_cluster())
+    }
+
+    /// Whether the remote changelog is more than twice `live_bytes`, and `slack_bytes`.
+    pub fn is_remote_long(&self, live_bytes: u64, slack_bytes: u64) -> bool {
         self.shipper().is_some_and(|shipper| {
-            let (ledger, live_bytes) = {
+            let ledger = {
                 let local = self.local();
                 let Ledger { link, unpublished, .. } = local.ledger();
-                let own =
-                    Ledger { link: *link, unpublished: unpublished.clone(), ..Ledger::default() };
-                (own, local.ledger().live_bytes())
+                Ledger { link: *link, unpublished: unpublished.clone(), ..Ledger::default() }
             };
             shipper.replaceable_bytes(&ledger) > 2 * live_bytes + slack_bytes
         })
@@ -112,7 +117,13 @@ impl Recorder {
     /// it is the ledger after `entries`, and the snapshot takes effect together with them.
     pub fn rebase(&self, ledger: Ledger, runs: Runs, entries: Vec<Entry>) -> Result<()> {
         let Some(shipper) = self.shipper() else { return Ok(()) };
-        let (rows, folder) = (shipper.upload(runs)?, self.local().reread());
+        self.announce(ledger, vec![shipper.upload(runs)?], entries)
+    }
+
+    /// As `rebase`, with rows that have been stored.
+    pub fn announce(&self, ledger: Ledger, rows: Vec<Parts>, entries: Vec<Entry>) -> Result<()> {
+        let Some(shipper) = self.shipper() else { return Ok(()) };
+        let folder = self.local().reread();
         let mut base = Base { job: folder.job().to_owned(), id: folder.id(), ledger, rows };
         self.local().become_copy_of(shipper.remote().location())?;
         self.ship(&mut shipper.turn(), entries, Cargo::default(), Some(&mut base), false)?;

@@ -120,6 +120,20 @@ impl Recovered {
         self.manifest.changelog.as_deref()
     }
 
+    /// Refuses the folder of a cluster's member, whose rows could be taken for all.
+    pub fn expect_whole(&self) -> Result<()> {
+        match self.ledger.lacking.count() {
+            0 => Ok(()),
+            lacking => Err(Error::usage(format!(
+                "{}: this folder is a cluster member's, and lacks {lacking} of the 256 key groups; \
+                 ask a member that is running, or make a whole copy with `leister state restore \
+                 --changelog {} --state DIR`",
+                self.root().display(),
+                self.copy_of().unwrap_or("URL")
+            ))),
+        }
+    }
+
     pub fn runs_of(&self, snapshot: SnapshotInfo) -> Result<Runs> {
         snapshot::read(&self.folder, self.id(), snapshot)
     }

@@ -29,6 +29,11 @@ impl Recovered {
         Ok(())
     }
 
+    /// From here on, a run that does not name a changelog is refused.
+    pub fn become_copy_of(&mut self, location: &str) -> Result<()> {
+        self.write(|changelog| changelog.become_copy_of(location))
+    }
+
     /// Lends the folder to a writer.
     pub(super) fn write(&mut self, write: impl FnOnce(&mut Changelog) -> Result<()>) -> Result<()> {
         let (folder, manifest, ledger) =

@@ -2,7 +2,9 @@
 //! same bytes serve in the changelog, in snapshots and for reading in memory.
 
 use super::cursor::{Cursor, Row, sort_prefix};
+use crate::codec::key::{GroupSet, group_in};
 use crate::error::Result;
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
@@ -57,6 +59,35 @@ fn read_length(bytes: &[u8], at: &mut usize) -> Option<usize> {
     None
 }
 
+#[inline]
+fn span_at(run: &[u8], mut at: usize) -> Option<Span> {
+    let key_bytes = read_length(run, &mut at)?;
+    let value_bytes = read_length(run, &mut at)?;
+    let end = at + key_bytes + value_bytes.saturating_sub(1);
+    (end <= run.len()).then_some(Span { key: at..at + key_bytes, end, deleted: value_bytes == 0 })
+}
+
+/// Each row's key, and all its bytes.
+pub(crate) fn keys(run: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    let mut at = 0;
+    std::iter::from_fn(move || {
+        let Span { key, end, .. } = span_at(run, at)?;
+        Some((&run[key], &run[std::mem::replace(&mut at, end)..end]))
+    })
+}
+
+/// The rows of some key groups.
+pub(super) fn only(run: &[u8], groups: GroupSet) -> Cow<'_, [u8]> {
+    if groups == GroupSet::ALL {
+        return run.into();
+    }
+    let mut own = Vec::new();
+    keys(run)
+        .filter(|(key, _)| groups.contains(group_in(key)))
+        .for_each(|(_, row)| own.extend_from_slice(row));
+    own.into()
+}
+
 impl Run {
     pub fn from_bytes(bytes: Vec<u8>) -> Self {
         Self { bytes, fences: OnceLock::new() }
@@ -94,15 +125,8 @@ impl Run {
     }
 
     #[inline]
-    fn span_at(&self, mut at: usize) -> Option<Span> {
-        let key_bytes = read_length(&self.bytes, &mut at)?;
-        let value_bytes = read_length(&self.bytes, &mut at)?;
-        let end = at + key_bytes + value_bytes.saturating_sub(1);
-        (end <= self.bytes.len()).then_some(Span {
-            key: at..at + key_bytes,
-            end,
-            deleted: value_bytes == 0,
-        })
+    fn span_at(&self, at: usize) -> Option<Span> {
+        span_at(&self.bytes, at)
     }
 
     #[inline]

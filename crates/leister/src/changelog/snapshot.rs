@@ -7,7 +7,7 @@ use super::ledger::{SnapshotInfo, StateId};
 use super::run::Run;
 use crate::error::Result;
 
-/// Live rows: state after state, each in key order.
+/// Live rows: one or more series with no key group in common, each state after state in key order.
 pub(crate) type Runs = Box<dyn Iterator<Item = Result<(StateId, Run)>> + Send>;
 
 /// Takes the next run of a snapshot.

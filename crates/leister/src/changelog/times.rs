@@ -1,6 +1,7 @@
 //! What a commit record says about time: each partition's watermark, and what each keyed step is
 //! waiting for.
 
+use crate::codec::key::GroupSet;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,28 +16,6 @@ pub(crate) struct PartitionTime {
 }
 
 pub(crate) type PartitionTimes = BTreeMap<String, PartitionTime>;
-
-/// A set of key groups.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct GroupSet([u64; 4]);
-
-impl GroupSet {
-    pub fn insert(&mut self, group: u16) {
-        self.0[usize::from(group / 64)] |= 1 << (group % 64);
-    }
-
-    pub fn contains(self, group: u16) -> bool {
-        self.0[usize::from(group / 64)] & 1 << (group % 64) != 0
-    }
-
-    pub fn count(self) -> u32 {
-        self.0.iter().map(|bits| bits.count_ones()).sum()
-    }
-
-    fn union(self, other: Self) -> Self {
-        Self(std::array::from_fn(|at| self.0[at] | other.0[at]))
-    }
-}
 
 /// Where a keyed step stands in time.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -91,7 +70,7 @@ impl Agenda {
             due: earlier(self.due, other.due),
             wake_ms: earlier(self.wake_ms, other.wake_ms),
             behind: self.behind || other.behind,
-            crowded: self.crowded.union(other.crowded),
+            crowded: self.crowded | other.crowded,
         };
     }
 }

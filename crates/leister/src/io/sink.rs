@@ -51,8 +51,8 @@ use std::sync::Mutex;
 
 /// A destination for records of type `T`.
 pub trait Sink<T>: Send + Sync + 'static {
-    /// Part of a batch's output, in memory.
-    type Staged: Default + Send + 'static;
+    /// Part of a batch's output, in memory. In a cluster it goes to the leader, which does the rest.
+    type Staged: Data + Default;
     /// All that the sink needs to go on from a commit. It starts as the default.
     type Position: Data + Default;
 

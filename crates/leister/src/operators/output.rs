@@ -5,7 +5,7 @@ use crate::codec::serializer::Codec;
 use crate::codec::{Data, Key, Record};
 use crate::disk::Disk;
 use crate::error::{Error, Result};
-use crate::io::files::{Format, Output};
+use crate::io::files::{Desk, Format, Output};
 use crate::io::sink::Sink;
 use crate::runtime::dataflow::AnyExport;
 use crate::runtime::operator::{Chunk, Flow, Operator, records};
@@ -88,10 +88,10 @@ impl<K: Key, V: Data, F: Format<Row<K, V>>> AnyExport for Export<K, V, F> {
         self.output.claim_for_export(name, replace, disk)
     }
 
-    fn write(&self, name: &str, view: &View, state: StateId, disk: &Disk) -> Result<u64> {
+    fn write(&self, name: &str, view: &View, state: StateId, desk: Desk) -> Result<u64> {
         let rows = view
             .rows(state, |bytes| self.codec.decode(bytes))?
             .map(|row| row.map(|(key, value)| Row { key, value }));
-        self.output.export(name, rows, disk)
+        self.output.export(name, rows, desk)
     }
 }

@@ -1,6 +1,7 @@
 //! The step that ends a stage: it sorts records into parcels for the partitions of the next.
 
-use crate::codec::{Data, Key, key};
+use crate::codec::key::{self, Owners};
+use crate::codec::{Data, Key};
 use crate::error::Result;
 use crate::runtime::operator::{Chunk, Flow, Operator, Setup, records};
 use crate::runtime::parcel::{Parcel, Payload, Port};
@@ -23,18 +24,23 @@ pub(crate) struct Choice {
     pub partitions: usize,
 }
 
-/// A route for `(key, anything)`: to the owner of the key's group.
-pub(crate) fn by_key<K: Key, V>() -> impl FnMut(&(K, V), Choice) -> Result<Option<usize>> {
-    let mut row = Vec::new();
-    move |(key, _), choice| {
-        Ok(Some(key::owner_of(key::write_row(key, &mut row)?, choice.partitions)))
-    }
+/// Where a record goes.
+pub(crate) enum To {
+    Partition(usize),
+    OwnerOf(u16),
+    All,
 }
 
-/// `route` gives a record's partition, or `None` for all of them.
+/// A route for `(key, anything)`: to the owner of the key's group.
+pub(crate) fn by_key<K: Key, V>() -> impl FnMut(&(K, V), Choice) -> Result<To> {
+    let mut row = Vec::new();
+    move |(key, _), _| key::write_row(key, &mut row).map(To::OwnerOf)
+}
+
 pub(crate) struct Sender<T, R> {
     route: R,
     port: Port,
+    owners: Owners,
     /// The split that the waiting records come from. A parcel never mixes two.
     split: u64,
     /// For each partition. Records after the last stamp have none.
@@ -44,7 +50,8 @@ pub(crate) struct Sender<T, R> {
 impl<T: Data, R> Sender<T, R> {
     pub fn new(route: R, setup: &Setup) -> Self {
         let (port, partitions) = setup.target;
-        Self { route, port, split: 0, waiting: vec![Default::default(); partitions] }
+        let owners = setup.shared.layout.owners(partitions);
+        Self { route, port, owners, split: 0, waiting: vec![Default::default(); partitions] }
     }
 
     fn send(&mut self, flow: &mut Flow, at_least: usize) {
@@ -70,7 +77,7 @@ fn take_fitted<T>(items: &mut Vec<T>) -> Vec<T> {
     taken
 }
 
-impl<T: Data, R: FnMut(&T, Choice) -> Result<Option<usize>>> Operator for Sender<T, R> {
+impl<T: Data, R: FnMut(&T, Choice) -> Result<To>> Operator for Sender<T, R> {
     fn push(&mut self, chunk: &mut dyn Chunk, flow: &mut Flow) -> Result<()> {
         if self.split != flow.work.split {
             self.send(flow, 1);
@@ -88,8 +95,9 @@ impl<T: Data, R: FnMut(&T, Choice) -> Result<Option<usize>>> Operator for Sender
                 stamps.get(index).inspect(|stamp| own.push(**stamp));
             };
             match (self.route)(&record, choice) {
-                Ok(Some(partition)) => add(&mut self.waiting[partition], record),
-                Ok(None) => {
+                Ok(To::Partition(partition)) => add(&mut self.waiting[partition], record),
+                Ok(To::OwnerOf(group)) => add(&mut self.waiting[self.owners.of(group)], record),
+                Ok(To::All) => {
                     self.waiting.iter_mut().for_each(|waiting| add(waiting, record.clone()))
                 }
                 Err(error) => flow.reject(index, error)?,

@@ -7,7 +7,7 @@ use crate::runtime::parcel::Port;
 use std::collections::BTreeMap;
 
 impl Graph {
-    pub fn lower(&self) -> Result<Dataflow> {
+    pub fn lower(&self, is_cluster: bool) -> Result<Dataflow> {
         if let Some(mistake) = &self.mistake {
             return Err(mistake.clone());
         }
@@ -28,19 +28,20 @@ impl Graph {
                         "the query {function:?} gives no answer; end its stream with reply()"
                     )));
                 }
-                queries.insert(function.clone(), self.stages(Some(id)));
+                queries.insert(function.clone(), self.stages(Some(id), is_cluster));
             }
         }
         Ok(Dataflow {
             job: self.job.clone(),
-            stages: self.stages(None),
+            stages: self.stages(None, is_cluster),
+            recipe: self.recipe,
             queries,
             parts: self.parts.clone(),
         })
     }
 
     /// The stages of one query, or with `None`, those that batches go through.
-    fn stages(&self, query: Option<NodeId>) -> Vec<Stage> {
+    fn stages(&self, query: Option<NodeId>, is_cluster: bool) -> Vec<Stage> {
         let is_root = |&id: &NodeId| self.nodes[id].query == query && self.root_of(id) == id;
         let roots: Vec<_> = (0..self.nodes.len()).filter(is_root).collect();
         let stage_of = |node| roots.partition_point(|&root| root < self.root_of(node));
@@ -69,7 +70,9 @@ impl Graph {
                 &Kind::Spout(spout) => (Source::Spout(spout), Width::ALL),
                 Kind::Query(_) | Kind::Step { .. } => (Source::Query, Width::AtMost(1)),
             };
-            let width = match (width, self.nodes[root].parallelism) {
+            // A key group's rows are on one member only, whichever step they belong to.
+            let may_narrow = !(is_cluster && self.nodes[root].keeps_state);
+            let width = match (width, self.nodes[root].parallelism.filter(|_| may_narrow)) {
                 (Width::AtMost(limit), Some(hint)) => Width::AtMost(limit.min(hint)),
                 _ => width,
             };

@@ -22,6 +22,8 @@ pub(crate) type NodeId = usize;
 pub(crate) struct Graph {
     pub job: String,
     pub parts: Parts,
+    /// A hash of what shaped the job and does not show in its graph, such as its arguments.
+    pub recipe: u64,
     /// The least that the job agrees to.
     pub accepted: Option<Guarantee>,
     /// The keyed steps that have been begun and have no callback for records yet.
@@ -42,6 +44,7 @@ struct Node {
     query: Option<NodeId>,
     /// For the first node of a stage: the most partitions that the job asked for.
     parallelism: Option<usize>,
+    keeps_state: bool,
     timing: Option<time::Timing>,
 }
 
@@ -87,7 +90,15 @@ impl Graph {
                 query
             }
         };
-        self.nodes.push(Node { name: name.into(), kind, query, parallelism: None, timing: None });
+        let name = name.into();
+        self.nodes.push(Node {
+            name,
+            kind,
+            query,
+            parallelism: None,
+            keeps_state: false,
+            timing: None,
+        });
         id
     }
 
@@ -120,6 +131,11 @@ impl Graph {
         }
         let root = self.last_repartitioning(node);
         self.nodes[root].parallelism = Some(partitions);
+    }
+
+    /// Notes that the stage which `root` starts has local state.
+    pub fn note_state(&mut self, root: NodeId) {
+        self.nodes[root].keeps_state = true;
     }
 
     pub fn rename(&mut self, node: NodeId, name: &str) {

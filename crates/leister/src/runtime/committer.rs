@@ -1,8 +1,9 @@
 //! The thread that commits: it prepares the sinks, appends the commit record, and publishes.
 
 use super::exporter::Exporter;
-use super::generation::{Message, Shared};
+use super::generation::Message;
 use super::publisher::Publisher;
+use super::shared::Shared;
 use super::spouts::Batch;
 use super::vote::Vote;
 use crate::changelog::Recovered;
@@ -77,14 +78,14 @@ pub(super) fn run(shared: &Arc<Shared>, requests: Receiver<Request>) -> Result<(
                 let rolled = committer.roll();
                 committer.sinks.recovered &= rolled.is_ok();
                 // Nobody waits for it any more if this fails.
-                let _ = answer
-                    .send(rolled.map(|()| (recorder.local().reread(), shared.storage.view())));
+                let _ =
+                    answer.send(rolled.map(|()| (recorder.local().reread(), shared.whole_view())));
                 continue;
             }
             Err(RecvTimeoutError::Timeout) => {
                 recorder.expect_unfenced()?;
                 committer.is_maintaining =
-                    committer.is_maintaining && shared.storage.maintain(Pace::Idle)?;
+                    committer.is_maintaining && committer.maintain(Pace::Idle)?;
                 continue;
             }
             Err(RecvTimeoutError::Disconnected) => return Ok(()),
@@ -127,13 +128,16 @@ impl Committer<'_> {
                 .filter_map(|(spout, time)| Some((spout.name.clone(), time.as_ref()?.moves())))
                 .collect(),
             agendas: agendas.map(|(&step, agenda)| (steps[step].name.clone(), *agenda)).collect(),
+            shares: vote.shares,
             ..CommitRecord::default()
         };
         let changed: Vec<_> = vote.deltas.iter().map(|delta| delta.state).collect();
+        let has_shares = !record.shares.is_empty();
         storage.commit(record, vote.deltas, &output)?;
         self.sinks.txid = txid;
         self.sinks.positions.extend(sinks);
-        self.exporter.note_changes(&changed);
+        self.shared.peers.iter().for_each(|peers| peers.committed(batch, vote.counts));
+        self.exporter.note_changes(|state| has_shares || changed.contains(state));
         options.faults.reach(Point::Committed, txid)?;
 
         self.sinks.publish(roll)?;
@@ -143,7 +147,13 @@ impl Committer<'_> {
         }
         options.faults.reach(Point::Published, txid)?;
         self.is_maintaining = true;
-        storage.maintain(Pace::Busy).map(drop)
+        self.maintain(Pace::Busy).map(drop)
+    }
+
+    /// Says whether more may be due.
+    fn maintain(&self, pace: Pace) -> Result<bool> {
+        let shared = self.shared.peers.clone().map_or(Ok(false), |peers| peers.maintain(pace))?;
+        Ok(self.shared.storage.maintain(pace)? || shared)
     }
 
     /// Returns the number of rows exported.
@@ -153,6 +163,7 @@ impl Committer<'_> {
         self.is_maintaining = false;
         if !stopped {
             self.shared.storage.finish_snapshot()?;
+            self.shared.peers.clone().map(|peers| peers.maintain(Pace::Ending)).transpose()?;
         }
         self.shared.storage.recorder().seal()?;
         Ok(exported)

@@ -9,6 +9,7 @@ use super::watermarks::{TimeRules, TimedStep};
 use crate::changelog::ledger::StateId;
 use crate::disk::Disk;
 use crate::error::Result;
+use crate::io::files::Desk;
 use crate::io::outside::StateContext;
 use crate::state::View;
 use std::collections::BTreeMap;
@@ -17,6 +18,8 @@ use std::sync::Arc;
 #[derive(Default)]
 pub(crate) struct Dataflow {
     pub job: String,
+    /// A hash of what shaped the job and does not show in its stages.
+    pub recipe: u64,
     /// Each after all the stages that send to it.
     pub stages: Vec<Stage>,
     /// The stages of each query, by its function's name.
@@ -58,7 +61,7 @@ pub(crate) trait AnyExport: Send + Sync {
     fn location(&self) -> String;
     fn claim(&self, name: &str, replace: bool, disk: &Disk) -> Result<()>;
     /// Returns how many rows it wrote.
-    fn write(&self, name: &str, view: &View, state: StateId, disk: &Disk) -> Result<u64>;
+    fn write(&self, name: &str, view: &View, state: StateId, desk: Desk) -> Result<u64>;
 }
 
 /// Steps that run on one worker with no exchange between them, one batch at a time.
@@ -89,6 +92,13 @@ pub(crate) enum Width {
     AtMost(usize),
     /// One, on another worker for each batch.
     Rotating,
+}
+
+impl Stage {
+    /// Whether it starts a batch only when the one before has committed.
+    pub fn is_gated(&self) -> bool {
+        matches!(self.source, Source::Exchange { gated: true, .. })
+    }
 }
 
 impl Width {

@@ -1,18 +1,19 @@
-//! One worker's end of the shuffle. This is all that knows timely: it carries parcels, and tells
+//! One worker's end of the shuffle. Timely carries the parcels, and tells
 //! when every worker has finished a stage for a txid.
 //!
 //! No user code runs inside timely, and a worker that fails never steps it again. So the others see
 //! a batch that stays incomplete, and never one that is complete but short of records.
 
-use super::parcel::Parcel;
+use super::parcel::{NOTES, Parcel};
 use crate::error::{Error, Result};
 use crate::sync::spawn;
+use std::any::Any;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::mpsc;
 use std::thread::Thread;
-use timely::communication::{Allocator, initialize_from};
+use timely::communication::{Allocator, AllocatorBuilder, initialize_from};
 use timely::container::CapacityContainerBuilder;
 use timely::dataflow::channels::pact;
 use timely::dataflow::operators::Probe;
@@ -26,24 +27,31 @@ type Inbox = BTreeMap<(usize, u64), Vec<Parcel>>;
 /// What a worker's thread needs to join the others.
 pub(super) struct Connection(Allocator);
 
-/// Runs `work` on a thread for each worker. Nothing waits for them, and `work` must not panic.
-pub(super) fn start_workers(
-    workers: usize,
-    serialize: bool,
-    work: impl Fn(usize, Connection) + Send + Sync + 'static,
-) -> Result<Vec<Thread>> {
+/// What carries parcels between workers, and what must live for as long as they do.
+pub(super) type Transport = (Vec<AllocatorBuilder>, Box<dyn Any + Send>);
+
+fn failed(error: String) -> Error {
+    Error::failed(format!("cannot start the workers: {error}; pass fewer --workers"))
+}
+
+pub(super) fn between_threads(workers: usize, serialize: bool) -> Result<Transport> {
     let config = match serialize {
         true => CommunicationConfig::ProcessBinary(workers),
         false => CommunicationConfig::Process(workers),
     };
-    let failed =
-        |error| Error::failed(format!("cannot start the workers: {error}; pass fewer --workers"));
-    let (builders, _no_network) = config.try_build().map_err(failed)?;
+    config.try_build().map_err(failed)
+}
+
+/// Runs `work` on a thread for each worker. Nothing waits for them, and `work` must not panic.
+pub(super) fn start_workers(
+    (builders, network): Transport,
+    work: impl Fn(usize, Connection) + Send + Sync + 'static,
+) -> Result<Vec<Thread>> {
     let work = move |allocator: Allocator| work(allocator.index(), Connection(allocator));
     // Dropping timely's guards joins the threads, so they stay on a thread that may wait for ever.
     let (started, threads) = mpsc::channel();
     spawn("leister-workers", move || {
-        let guards = initialize_from(builders, Box::new(()), work);
+        let guards = initialize_from(builders, network, work);
         let handles =
             guards.as_ref().map(|it| it.guards().iter().map(|it| it.thread().clone()).collect());
         let _ = started.send(handles.map_err(String::clone));
@@ -113,6 +121,11 @@ impl Exchange {
 
     pub fn take(&mut self, stage: usize, txid: u64) -> Vec<Parcel> {
         self.inbox.borrow_mut().remove(&(stage, txid)).unwrap_or_default()
+    }
+
+    /// Drops the notes up to `txid`, which no stage has waited for.
+    pub fn forget_notes(&mut self, txid: u64) {
+        self.inbox.borrow_mut().extract_if((NOTES, 0)..=(NOTES, txid), |_, _| true).for_each(drop);
     }
 
     pub fn step(&mut self) {

@@ -1,8 +1,11 @@
 //! Writing the current rows of states to files: at a clean end, and meanwhile when following.
 
-use super::generation::{Failure, Message, Shared};
+use super::generation::{Failure, Message};
+use super::shared::Shared;
 use crate::changelog::ledger::StateId;
-use crate::error::{Result, contain};
+use crate::changelog::remote::Shipper;
+use crate::error::{ErrorKind, Result, contain};
+use crate::io::files::Desk;
 use crate::sync::spawn;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
@@ -47,9 +50,9 @@ impl Exporter {
         Ok(this)
     }
 
-    pub fn note_changes(&self, states: &[StateId]) {
+    pub fn note_changes(&self, has_changed: impl Fn(&StateId) -> bool) {
         if let Some((changed, ..)) = &self.following
-            && states.iter().any(|state| self.states.contains(state))
+            && self.states.iter().any(has_changed)
         {
             // If the channel is full, an export is due anyway.
             let _ = changed.try_send(());
@@ -81,23 +84,28 @@ impl Drop for Exporter {
 fn follow(shared: &Shared, changes: &Receiver<()>, pause: &Receiver<()>) -> Result<()> {
     loop {
         let started = Instant::now();
-        write_all(shared)?;
+        // In a cluster, the rows of a member may be out of reach for a moment.
+        let is_written = match write_all(shared) {
+            Err(error) if error.kind() == ErrorKind::Unavailable => false,
+            outcome => outcome.map(|_| true)?,
+        };
         let paused = pause.recv_timeout((started.elapsed() * 9).max(MIN_PAUSE));
-        if paused != Err(RecvTimeoutError::Timeout) || changes.recv().is_err() {
+        if paused != Err(RecvTimeoutError::Timeout) || (is_written && changes.recv().is_err()) {
             return Ok(());
         }
     }
 }
 
 fn write_all(shared: &Shared) -> Result<u64> {
-    let view = shared.storage.view();
+    let (view, recorder) = (shared.whole_view(), shared.storage.recorder());
+    let desk = Desk {
+        disk: &shared.options.disk,
+        writer: recorder.shipper().map_or(0, Shipper::fence),
+        expect_unfenced: &|| recorder.expect_unfenced(),
+    };
     let rows = shared.dataflow.parts.exports.iter().map(|export| {
-        // A process that has been paused would put old rows over the new writer's.
-        shared.storage.recorder().expect_unfenced()?;
         let state = shared.state_id(export.part.state())?;
-        contain(&export.name, || {
-            export.part.write(&export.name, &view, state, &shared.options.disk)
-        })
+        contain(&export.name, || export.part.write(&export.name, &view, state, desk))
     });
     rows.sum()
 }

@@ -1,91 +1,28 @@
-//! A generation: the planner and the workers between two failures, and what all threads share.
+//! A generation: the planner and the workers between two failures.
 
 use super::committer::Cut;
-use super::dataflow::Dataflow;
-use super::options::Options;
-use super::outside::Readers;
+use super::peers::Peers;
+use super::shared::Shared;
 use super::spouts::Batch;
 use super::vote::Vote;
 use super::{exchange, planner, worker};
-use crate::changelog::ledger::{Catalog, Entry, Item, Ledger, StateId};
-use crate::changelog::remote::savepoint;
+use crate::changelog::ledger::Entry;
 use crate::error::{Error, Result, contain};
-use crate::io::spout::SpoutContext;
-use crate::state::{Budget, Storage};
+use crate::state::Storage;
 use crate::sync::{lock, spawn};
 use crate::txn::Attempt;
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex};
 use std::thread::Thread;
 use std::time::Duration;
 
-/// What stays the same for a whole run.
-pub(crate) struct Shared {
-    pub dataflow: Dataflow,
-    pub options: Options,
-    pub budget: Budget,
-    /// The bytes that all tables hold.
-    pub table_pool: Arc<AtomicUsize>,
-    pub catalog: Catalog,
-    pub(super) started_ms: u64,
-    pub storage: Arc<Storage>,
-    /// One for each spout.
-    pub spout_contexts: Vec<SpoutContext>,
-    /// Whether queries can arrive over HTTP.
-    pub is_serving: AtomicBool,
-    pub(super) readers: Readers,
-    pub(super) supervisor: Sender<Message>,
-}
-
-impl Shared {
-    pub fn state_id(&self, name: &str) -> Result<StateId> {
-        self.catalog.state_id(name)
-    }
-
-    /// The first txid that had the outside state `name`.
-    pub fn first_txid(&self, name: &str) -> u64 {
-        match self.catalog.items.get(name) {
-            Some(Item::OutsideState { first_txid }) => *first_txid,
-            _ => 0,
-        }
-    }
-
-    /// Lets a query's thread have the core. Otherwise it can wait out a worker's whole time slice,
-    /// once for each thread that it passes through.
-    pub fn make_way_for_queries(&self) {
-        if self.is_serving.load(Ordering::Relaxed) {
-            std::thread::yield_now();
-        }
-    }
-
-    /// Publishes all output, and keeps the state as of then under `name`. It goes to `place`, or
-    /// else to the remote changelog, or else to the state folder.
-    pub(super) fn savepoint(&self, name: &str, place: Option<&str>) -> Result<u64> {
-        let (answer, answered) = mpsc::channel();
-        self.tell(Message::Cut(answer));
-        // A job that has ended changes nothing more.
-        let ended = |_| Ok((self.storage.changelog().reread(), self.storage.view()));
-        let (folder, view) = answered.recv().unwrap_or_else(ended)?;
-        let remote = match (place, self.storage.recorder().remote()) {
-            (None, Some(remote)) => remote.clone(),
-            _ => savepoint::place(&folder, place)?,
-        };
-        savepoint::create(&remote, name, &folder, view.runs(&folder.ledger().catalog)?)?;
-        Ok(view.txid)
-    }
-
-    /// Once the supervisor has ended, nobody needs to know.
-    pub(super) fn tell(&self, message: Message) {
-        let _ = self.supervisor.send(message);
-    }
-}
-
 /// What the supervisor hears.
 pub(super) enum Message {
     Planned(Arc<Batch>),
     Exhausted(Attempt),
+    /// From a worker or, in a cluster, from a member.
     Voted(Attempt, usize, Vote),
     /// The committer's answer. `exported` counts the rows of the last exports.
     Written {
@@ -97,6 +34,8 @@ pub(super) enum Message {
     /// A savepoint is wanted.
     Cut(Sender<Result<Cut>>),
     Stop,
+    /// The cluster's members have changed, so nothing more can commit.
+    Abort(Error),
 }
 
 pub(super) struct Failure {
@@ -114,11 +53,17 @@ pub(crate) struct Halt(Arc<HaltState>);
 
 #[derive(Default)]
 struct HaltState {
+    /// Which generation it is, as all members count them.
+    number: u64,
     is_set: AtomicBool,
     repaired: Mutex<BTreeSet<Arc<str>>>,
 }
 
 impl Halt {
+    pub(super) fn number(&self) -> u64 {
+        self.0.number
+    }
+
     pub fn is_set(&self) -> bool {
         self.0.is_set.load(Ordering::SeqCst)
     }
@@ -135,9 +80,8 @@ impl Halt {
         if matches!(&entry, Entry::Intent { intent, .. } if intent.attempt == 0) {
             return storage.recorder().defer(entry, || self.expect_current());
         }
-        storage.recorder().append_if(|&Ledger { bound, pinned, .. }| {
-            let is_known = matches!(entry, Entry::Bind { pin, .. } if bound && (pinned || !pin));
-            self.expect_current().map(|()| (!is_known).then_some(entry))
+        storage.recorder().append_if(|ledger| {
+            self.expect_current().map(|()| (!ledger.implies(&entry)).then_some(entry))
         })
     }
 
@@ -148,6 +92,7 @@ impl Halt {
 
 pub(super) struct Generation {
     halt: Halt,
+    peers: Option<Arc<dyn Peers>>,
     planner: Sender<planner::Request>,
     workers: Vec<(Sender<Arc<Batch>>, Thread)>,
     /// Disconnects when the last thread has ended.
@@ -156,13 +101,13 @@ pub(super) struct Generation {
 
 /// What each of a generation's threads holds.
 #[derive(Clone)]
-struct Member {
+struct Hand {
     shared: Arc<Shared>,
     halt: Halt,
     _alive: Sender<()>,
 }
 
-impl Member {
+impl Hand {
     fn run(&self, work: impl FnOnce(&Arc<Shared>, &Halt) -> Result<()>) {
         if let Err(error) = contain("the job", || work(&self.shared, &self.halt)) {
             let halt = Some(self.halt.clone());
@@ -177,26 +122,32 @@ impl Member {
 }
 
 impl Generation {
-    pub fn start(shared: &Arc<Shared>) -> Result<Self> {
+    pub fn start(shared: &Arc<Shared>, number: u64) -> Result<Self> {
         let (token, alive) = mpsc::channel();
-        let member = Member { shared: shared.clone(), halt: Halt::default(), _alive: token };
-        let (planner, requests) = mpsc::channel();
-        let mut this = Self { halt: member.halt.clone(), planner, workers: Vec::new(), alive };
-        let for_planner = member.clone();
-        spawn("leister-planner", move || {
-            for_planner.run(|shared, halt| planner::run(shared, halt, requests))
-        })?;
-
-        let Options { workers, serialize_parcels, .. } = shared.options;
-        let (batches, orders): (Vec<_>, Vec<_>) = (0..workers).map(|_| mpsc::channel()).unzip();
-        let orders: Vec<_> = orders.into_iter().map(Mutex::new).collect();
-        let threads =
-            exchange::start_workers(workers, serialize_parcels, move |index, connection| {
-                member.run(|shared, halt| {
-                    worker::run(shared, halt, index, connection, &lock(&orders[index]))
-                });
+        let halt = Halt(Arc::new(HaltState { number, ..HaltState::default() }));
+        let hand = Hand { shared: shared.clone(), halt: halt.clone(), _alive: token };
+        let ((planner, requests), peers) = (mpsc::channel(), shared.peers.clone());
+        let mut this = Self { halt, peers, planner, workers: Vec::new(), alive };
+        let threads = shared.layout.threads;
+        let transport = match this.peers.clone() {
+            Some(peers) => peers.connect(&this.halt)?,
+            None => exchange::between_threads(threads, shared.options.serialize_parcels)?,
+        };
+        if shared.layout.member == 0 {
+            let hand = hand.clone();
+            spawn("leister-planner", move || {
+                hand.run(|shared, halt| planner::run(shared, halt, requests))
             })?;
-        this.workers = batches.into_iter().zip(threads).collect();
+        }
+
+        let (batches, orders): (Vec<_>, Vec<_>) = (0..threads).map(|_| mpsc::channel()).unzip();
+        let orders: Vec<_> = orders.into_iter().map(Mutex::new).collect();
+        let started = exchange::start_workers(transport, move |index, connection| {
+            hand.run(|shared, halt| {
+                worker::run(shared, halt, index, connection, &lock(&orders[index % threads]))
+            });
+        })?;
+        this.workers = batches.into_iter().zip(started).collect();
         Ok(this)
     }
 
@@ -228,7 +179,9 @@ impl Generation {
     }
 
     fn signal(&self) {
-        self.halt.0.is_set.store(true, Ordering::SeqCst);
+        if !self.halt.0.is_set.swap(true, Ordering::SeqCst) {
+            self.peers.iter().for_each(|peers| peers.discard(&self.halt));
+        }
         self.ask_planner(planner::Request::Stop);
         self.wake();
     }

@@ -9,26 +9,33 @@
 //! The planner and the workers make up one *generation*, which any failure ends.
 
 mod catalog;
+#[cfg_attr(not(feature = "cluster"), path = "no_cluster.rs")]
+mod cluster;
 mod committer;
 pub(crate) mod dataflow;
 mod exchange;
 mod exporter;
 mod generation;
 mod job;
+mod launch;
+mod layout;
 pub(crate) mod letters;
 pub(crate) mod operator;
 mod options;
 mod outside;
 pub(crate) mod parcel;
+mod peers;
 mod planner;
 pub(crate) mod preview;
 mod publisher;
 pub(crate) mod query;
+mod shared;
 pub(crate) mod sinks;
 pub(crate) mod socket;
 pub(crate) mod spouts;
 pub(crate) mod stamp;
 mod startup;
+mod summary;
 mod supervisor;
 #[cfg(test)]
 mod tests;
@@ -38,6 +45,8 @@ pub(crate) mod vote;
 pub(crate) mod watermarks;
 mod worker;
 
-pub(crate) use generation::Shared;
-pub use job::{Job, Summary};
+pub use job::Job;
+pub(crate) use launch::Launch;
 pub use options::Options;
+pub(crate) use shared::Shared;
+pub use summary::Summary;

@@ -2,15 +2,17 @@
 //! record.
 
 use super::dataflow::StepSpec;
-use super::generation::{Halt, Shared};
+use super::generation::Halt;
 use super::letters::Reject;
 pub(crate) use super::outside::Outside;
 use super::parcel::{Parcel, Port};
 use super::query::Limits;
+use super::shared::Shared;
 use super::spouts::Batch;
 use super::stamp::{Stamp, Stamps};
 use super::vote::Vote;
 use crate::codec::Record;
+use crate::codec::key::GroupSet;
 use crate::error::{Error, Result, contain};
 use crate::io::{BatchInfo, Emitter};
 use crate::state::View;
@@ -62,6 +64,11 @@ pub(crate) struct Setup<'a> {
 impl Setup<'_> {
     pub fn outside(&self, state: &str) -> Outside {
         Outside::new(self.shared, self.halt, state)
+    }
+
+    /// The key groups of this partition.
+    pub fn own_groups(&self) -> GroupSet {
+        self.shared.layout.owners(self.partitions).groups(self.partition)
     }
 
     /// The index of the timed step named `name`, if it is one.

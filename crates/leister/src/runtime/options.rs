@@ -8,6 +8,8 @@ use crate::error::{Error, Result};
 use crate::fault::Faults;
 use crate::state::Backend;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 const MIN_MEMORY_BYTES: u64 = 1 << 20;
@@ -19,6 +21,8 @@ const MAX_PENDING: usize = 1024;
 pub struct Options {
     pub(crate) state: Option<PathBuf>,
     pub(crate) changelog: Option<Location>,
+    pub(crate) cluster: Option<String>,
+    pub(crate) listen: Option<String>,
     pub(crate) workers: usize,
     pub(crate) follow: bool,
     pub(crate) keep_open: bool,
@@ -37,6 +41,8 @@ pub struct Options {
     pub(crate) disk: Disk,
     /// Sends parcels between threads as bytes, as they would go between processes.
     pub(crate) serialize_parcels: bool,
+    /// Set by a signal, which may come while the job is starting.
+    pub(crate) interrupted: Option<Arc<AtomicBool>>,
 }
 
 impl Default for Options {
@@ -45,6 +51,8 @@ impl Default for Options {
         Self {
             state: None,
             changelog: None,
+            cluster: None,
+            listen: None,
             workers: cores.min(KEY_GROUPS.into()),
             follow: false,
             keep_open: false,
@@ -62,6 +70,7 @@ impl Default for Options {
             faults: Faults::default(),
             disk: Disk::default(),
             serialize_parcels: false,
+            interrupted: None,
         }
     }
 }
@@ -82,6 +91,19 @@ impl Options {
     /// The last two need the cargo features `s3` and `kafka`.
     pub fn changelog(self, url: &str) -> Self {
         Self { changelog: Some(Location::new(url)), ..self }
+    }
+
+    /// Joins the other processes of this job at `zk://HOST:PORT/PATH`. They need the same
+    /// [changelog](Self::changelog), and the same secret in `LEISTER_CLUSTER_SECRET`. It needs the
+    /// cargo feature `cluster`. Starting waits until this process has its key groups.
+    pub fn cluster(self, url: &str) -> Self {
+        Self { cluster: Some(url.to_owned()), ..self }
+    }
+
+    /// Where the cluster's other members reach this one: `HOST:PORT`, or a bare port of the
+    /// loopback interface. The default is any free one of those.
+    pub fn listen(self, address: &str) -> Self {
+        Self { listen: Some(address.to_owned()), ..self }
     }
 
     /// How many threads process batches, from 1 to 256. The default is the number of cores.
@@ -163,6 +185,10 @@ impl Options {
         Self { faults: faults.clone(), disk: self.disk.with_faults(faults.clone()), ..self }
     }
 
+    pub(crate) fn is_interrupted(&self) -> bool {
+        self.interrupted.as_ref().is_some_and(|flag| flag.load(Ordering::SeqCst))
+    }
+
     pub(crate) fn state_folder(&self, job: &str) -> PathBuf {
         self.state.clone().unwrap_or_else(|| Path::new(".leister").join(job))
     }
@@ -181,6 +207,7 @@ impl Options {
             ((1..=KEY_GROUPS.into()).contains(&self.workers), "--workers must be from 1 to 256"),
             ((1..=MAX_PENDING).contains(&self.max_pending), "--max-pending must be from 1 to 1024"),
             (self.batch_size != Some(0), "--batch-size must be at least 1"),
+            (self.listen.is_none() || self.cluster.is_some(), "--listen needs --cluster"),
             (self.max_attempts > 0, "--max-attempts must be at least 1"),
             (!self.batch_timeout.is_zero(), "--batch-timeout must be more than 0"),
             (

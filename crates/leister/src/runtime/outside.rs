@@ -1,7 +1,9 @@
 //! What the runtime does for a step that uses an outside state.
 
 use super::dataflow::Named;
-use super::generation::{Halt, Shared};
+use super::generation::Halt;
+use super::peers::{Peers, PutBack};
+use super::shared::Shared;
 use crate::changelog::ledger::Entry;
 use crate::codec::value;
 use crate::error::Result;
@@ -30,6 +32,7 @@ impl Outside {
     pub(super) fn new(shared: &Arc<Shared>, halt: &Halt, state: &str) -> Self {
         let journal = StateJournal {
             storage: shared.storage.clone(),
+            peers: shared.peers.clone(),
             halt: halt.clone(),
             state: state.into(),
         };
@@ -48,7 +51,7 @@ impl Outside {
     /// Notes that the transaction may write to a state with these semantics.
     pub fn bind(&self, txid: u64, semantics: Semantics) -> Result<()> {
         let pin = semantics == Semantics::Transactional;
-        self.journal.halt.append(&self.shared.storage, Entry::Bind { txid, pin })
+        self.journal.append(Entry::Bind { txid, pin })
     }
 
     pub fn before_write(&self, txid: u64, semantics: Semantics) -> Result<()> {
@@ -88,8 +91,16 @@ impl Outside {
 /// What the changelog remembers about writes to one outside state.
 struct StateJournal {
     storage: Arc<Storage>,
+    peers: Option<Arc<dyn Peers>>,
     halt: Halt,
     state: Arc<str>,
+}
+
+impl StateJournal {
+    fn append(&self, entry: Entry) -> Result<()> {
+        let by_leader = self.peers.as_ref().and_then(|peers| peers.append(&self.halt, &entry));
+        by_leader.unwrap_or_else(|| self.halt.append(&self.storage, entry))
+    }
 }
 
 impl Journal for StateJournal {
@@ -107,25 +118,43 @@ impl Journal for StateJournal {
 
     fn touch(&self, txid: u64, keys: &[&str]) -> Result<()> {
         let keys = value::encode(keys)?;
-        self.halt.append(&self.storage, Entry::Touch { txid, state: self.state.to_string(), keys })
+        self.append(Entry::Touch { txid, state: self.state.to_string(), keys })
     }
 
-    fn repair(&self, put_back: &mut dyn FnMut(&[&str]) -> Result<()>) -> Result<()> {
+    fn repair(&self, put_back: PutBack) -> Result<()> {
         let mut repaired = lock(self.halt.repaired());
         if repaired.contains(&self.state) {
             return Ok(());
         }
-        let touched = self.storage.changelog().ledger().touched.get(&*self.state).cloned();
-        let mut keys = Vec::new();
-        for list in touched.iter().flatten() {
-            keys.extend(value::decode::<Vec<String>>(list)?);
+        match self.peers.as_ref().and_then(|peers| peers.repair(&self.halt, &self.state, put_back))
+        {
+            Some(outcome) => outcome?,
+            None => put_back_touched(&self.storage, &self.state, put_back)?,
         }
-        keys.sort_unstable();
-        keys.dedup();
-        put_back(&keys.iter().map(String::as_str).collect::<Vec<_>>())?;
         repaired.insert(self.state.clone());
         Ok(())
     }
+}
+
+/// As `Journal::repair`, for the worker of another member.
+pub(super) fn repair_for(
+    shared: &Arc<Shared>,
+    halt: &Halt,
+    state: &str,
+    put_back: PutBack,
+) -> Result<()> {
+    Outside::new(shared, halt, state).journal.repair(put_back)
+}
+
+fn put_back_touched(storage: &Storage, state: &str, put_back: PutBack) -> Result<()> {
+    let touched = storage.changelog().ledger().touched.get(state).cloned();
+    let mut keys = Vec::new();
+    for list in touched.iter().flatten() {
+        keys.extend(value::decode::<Vec<String>>(list)?);
+    }
+    keys.sort_unstable();
+    keys.dedup();
+    put_back(&keys.iter().map(String::as_str).collect::<Vec<_>>())
 }
 
 /// Checks the outside states that earlier txids have written, so that a run with nothing new to

@@ -1,12 +1,16 @@
 //! Parcels: records on their way from one stage to a partition of another.
 
-use super::operator::{Chunk, Flow};
+use super::operator::{Chunk, Flow, records};
+use super::spouts::Note;
 use super::stamp::Stamp;
 use crate::codec::Data;
 use crate::codec::value::{self, Blob};
 use crate::error::Result;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use std::any::Any;
+
+/// The stage that notes are addressed to.
+pub(super) const NOTES: usize = usize::MAX;
 
 pub(crate) type Decode = fn(&[u8]) -> Result<Box<dyn Chunk>>;
 
@@ -78,6 +82,19 @@ impl Parcel {
             txid: 0,
             order: Order { split, ..Order::default() },
             payload,
+        }
+    }
+
+    /// Tells another process's worker what this one has learned about a batch's time.
+    pub(super) fn of_note(note: &Note, txid: u64, worker: usize) -> Self {
+        let (port, payload) = (Port { stage: NOTES, sender: 0 }, Payload::new(vec![note.clone()]));
+        Self { worker, txid, ..Self::new(port, 0, 0, payload, Vec::new()) }
+    }
+
+    pub(super) fn into_notes(self) -> Result<Vec<Note>> {
+        match self.payload {
+            Payload::Bytes(bytes) => value::decode(&bytes.map_err(crate::Error::failed)?),
+            Payload::Objects { mut chunk, .. } => Ok(std::mem::take(records(&mut *chunk))),
         }
     }
 

@@ -1,7 +1,8 @@
 //! The thread that asks the spouts for each next batch, and waits for input when there is none.
 
-use super::generation::{Failure, Halt, Message, Shared};
+use super::generation::{Failure, Halt, Message};
 use super::outside;
+use super::shared::Shared;
 use super::spouts::{Batch, Input, Planning};
 use super::timekeeper::{Timekeeper, agendas};
 use super::watermarks::SpoutTime;

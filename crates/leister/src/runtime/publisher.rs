@@ -1,7 +1,7 @@
 //! Taking the sinks through prepare, publish and recover, and keeping their unpublished output in
 //! the remote changelog.
 
-use super::generation::Shared;
+use super::shared::Shared;
 use super::sinks::{AnySink, Staged};
 use crate::changelog::ledger::Entry;
 use crate::changelog::remote::Output;

@@ -2,9 +2,10 @@
 //! each stage in turn, on one committed view, so a query never waits for a batch.
 
 use super::dataflow::{Source, Stage};
-use super::generation::{Halt, Shared};
+use super::generation::Halt;
 use super::operator::{Flow, Step, Work};
 use super::parcel::Parcel;
+use super::shared::Shared;
 use crate::error::{Error, ErrorKind, Result};
 use crate::io::BatchInfo;
 use std::sync::Arc;
@@ -57,10 +58,10 @@ pub(crate) fn find<'a>(shared: &'a Arc<Shared>, function: &str) -> Result<Query<
 impl Query<'_> {
     /// Returns a JSON array of rows.
     pub fn call(&self, args: &str) -> Result<String> {
-        let (Self { shared, stages }, view) = (*self, self.shared.storage.view());
+        let (Self { shared, stages }, view) = (*self, self.shared.whole_view());
         let mut limits =
             Limits { deadline: Instant::now() + QUERY_TIMEOUT, bytes: MAX_QUERY_BYTES };
-        let partitions_of = |stage: usize| stages[stage].width.partitions(shared.options.workers);
+        let partitions_of = |stage: usize| stages[stage].width.partitions(shared.layout.workers());
         let (mut parcels, mut reply) = (Vec::<Parcel>::new(), Vec::new());
         for (at, stage) in stages.iter().enumerate() {
             let partitions = partitions_of(at);

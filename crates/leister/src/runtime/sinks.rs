@@ -3,7 +3,7 @@
 use crate::codec::value::{self, Blob};
 use crate::error::Result;
 use crate::io::sink::{Sink, SinkContext};
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::marker::PhantomData;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -20,6 +20,9 @@ pub(crate) trait AnySink: Send + Sync {
     fn location(&self) -> String;
     fn folder(&self) -> Option<PathBuf>;
     fn claim(&self, context: &SinkContext) -> Result<()>;
+    /// What a worker staged, for the way to a cluster's leader.
+    fn pack(&self, output: Box<dyn Any + Send>) -> Result<Blob>;
+    fn unpack(&self, bytes: Blob) -> Result<Box<dyn Any + Send>>;
     /// Returns the new position if it moved.
     fn prepare(
         &self,
@@ -52,6 +55,21 @@ impl<T, S: Sink<T>> AnySink for Typed<S, T> {
 
     fn claim(&self, context: &SinkContext) -> Result<()> {
         self.0.claim(context)
+    }
+
+    // Serde would take bytes one by one.
+    fn pack(&self, output: Box<dyn Any + Send>) -> Result<Blob> {
+        match output.downcast::<Vec<u8>>() {
+            Ok(bytes) => Ok(Blob::from(*bytes)),
+            Err(other) => value::encode(&other.downcast_ref::<S::Staged>()),
+        }
+    }
+
+    fn unpack(&self, bytes: Blob) -> Result<Box<dyn Any + Send>> {
+        Ok(match TypeId::of::<S::Staged>() == TypeId::of::<Vec<u8>>() {
+            true => Box::new(bytes.into_vec()),
+            false => Box::new(value::decode::<S::Staged>(&bytes)?),
+        })
     }
 
     fn prepare(

@@ -3,9 +3,9 @@
 //! A tool sends one [`Question`] as JSON and shuts its side. The job sends the answer, a NUL, and
 //! then nothing, or an error's message after `2` if the question was wrong and `1` otherwise.
 
-use super::generation::Shared;
+use super::launch::Launch;
 use crate::error::{Error, ErrorKind, Result};
-use crate::state::{Inspection, Question};
+use crate::state::Question;
 use crate::sync::spawn;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
@@ -41,13 +41,14 @@ pub(super) struct Socket {
 
 impl Socket {
     /// The caller holds the folder's lock, so any socket that is there is a dead job's.
-    pub fn listen(root: &Path, shared: &Arc<Shared>) -> Result<Self> {
+    pub fn listen(launch: &Arc<Launch>) -> Result<Self> {
+        let root = &launch.root;
         let _ = fs::remove_file(root.join(NAME));
         let listener = at_socket(root, |path| UnixListener::bind(path));
         let listener = listener.map_err(|error| Error::io("listen", &root.join(NAME), &error))?;
-        let (open, shared) = (Arc::new(()), Arc::downgrade(shared));
+        let (open, launch) = (Arc::new(()), Arc::downgrade(launch));
         let is_open = Arc::downgrade(&open);
-        spawn("leister-socket", move || accept(&listener, &is_open, &shared))?;
+        spawn("leister-socket", move || accept(&listener, &is_open, &launch))?;
         Ok(Self { root: root.to_owned(), open })
     }
 }
@@ -61,23 +62,22 @@ impl Drop for Socket {
     }
 }
 
-fn accept(listener: &UnixListener, is_open: &Weak<()>, shared: &Weak<Shared>) {
+fn accept(listener: &UnixListener, is_open: &Weak<()>, launch: &Weak<Launch>) {
     let tools = Arc::new(());
     for stream in listener.incoming().take_while(|_| is_open.strong_count() > 0) {
-        let (Some(shared), place) = (shared.upgrade(), tools.clone()) else { return };
+        let (Some(launch), place) = (launch.upgrade(), tools.clone()) else { return };
         match stream {
             Ok(mut stream) if Arc::strong_count(&tools) > MAX_TOOLS + 1 => {
                 let _ = write!(stream, "\x001{MAX_TOOLS} tools are reading this job; try again");
             }
             // A tool that is not served sees its answer cut short, and says so.
-            Ok(stream) => drop(spawn("leister-tool", move || (serve(&stream, &shared), place).0)),
+            Ok(stream) => drop(spawn("leister-tool", move || (serve(&stream, &launch), place).0)),
             Err(_) => std::thread::sleep(Duration::from_millis(100)),
         }
     }
 }
 
-fn serve(stream: &UnixStream, shared: &Shared) -> io::Result<()> {
-    let storage = &shared.storage;
+fn serve(stream: &UnixStream, launch: &Launch) -> io::Result<()> {
     stream.set_read_timeout(Some(PATIENCE))?;
     stream.set_write_timeout(Some(PATIENCE))?;
     let question = serde_json::from_reader(BufReader::new(stream.take(MAX_QUESTION_BYTES)));
@@ -85,20 +85,7 @@ fn serve(stream: &UnixStream, shared: &Shared) -> io::Result<()> {
         Error::usage("the job does not know this question; use the tool of its own version")
     });
     let mut out = BufWriter::new(stream);
-    let answered = question.and_then(|question| {
-        if let Question::Savepoint { name, place } = &question {
-            return Ok(writeln!(out, "{}", shared.savepoint(name, place.as_deref())?)?);
-        }
-        let changelog = storage.changelog().reread();
-        let inspection =
-            Inspection { changelog: &changelog, view: &|| Ok(storage.view()), running: true };
-        inspection.answer(&question, &mut out).map_err(|error| {
-            match storage.changelog().ledger().snapshot == changelog.ledger().snapshot {
-                true => error,
-                false => Error::failed("the job compacted its changelog meanwhile; try again"),
-            }
-        })
-    });
+    let answered = question.and_then(|question| launch.shared()?.inspect(&question, &mut out));
     match answered {
         Ok(()) => write!(out, "\0"),
         Err(error) => {

@@ -3,16 +3,19 @@
 use super::letters::Reject;
 use super::operator::Flow;
 use super::stamp::Stamp;
+use super::vote::Vote;
 use super::watermarks::BatchTime;
 use crate::changelog::ledger::{Moves, Positions, StoredInput};
+use crate::changelog::times::NO_TIME;
 use crate::codec::value::{self, Blob};
 use crate::error::Result;
 use crate::io::spout::{Ahead, Allowance, Origin, Plan, Replay, Report, Spout, SpoutContext};
 use crate::io::{Emitter, Trail};
 use crate::txn::Attempt;
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 
 pub(crate) struct Batch {
     pub attempt: Attempt,
@@ -26,7 +29,39 @@ pub(crate) struct Batch {
     pub gaps: Vec<String>,
 }
 
+/// What a worker has learned about a batch's time, for the processes that share no memory with it.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Note {
+    /// The splits that it has read, each with its watermark.
+    pub splits: Vec<(u64, i64)>,
+    /// By timed step.
+    pub first_timers: Vec<(usize, i64)>,
+}
+
 impl Batch {
+    /// What a stage's work has shown, given the splits that it read.
+    pub(super) fn note(&self, splits: &[u64], vote: &Vote) -> Note {
+        let watermark = |&split: &u64| {
+            let (spout, own) = self.find(split);
+            (split, self.time.spouts[spout].as_ref().map_or(NO_TIME, |time| time.noted(own)))
+        };
+        let timers = vote.agendas.iter().filter_map(|(&step, it)| Some((step, it.first_timer?)));
+        Note { splits: splits.iter().map(watermark).collect(), first_timers: timers.collect() }
+    }
+
+    pub(super) fn absorb(&self, note: &Note) {
+        note.splits.iter().for_each(|&(split, time)| self.note_watermark(split, time));
+        note.first_timers.iter().for_each(|&(step, time)| self.time.note_first_timer(step, time));
+    }
+
+    /// Counts the splits of another member's note as read.
+    pub(super) fn count_as_read(&self, note: &Note) {
+        self.absorb(note);
+        for &(split, _) in &note.splits {
+            self.inputs[self.find(split).0].read.fetch_add(1, Ordering::SeqCst);
+        }
+    }
+
     pub fn is_read(&self) -> bool {
         self.inputs.iter().all(|input| input.read.load(Ordering::SeqCst) == input.splits.len())
     }
@@ -55,6 +90,8 @@ pub(crate) struct Input {
     pub moves: Moves,
     /// How many splits the spouts before it have.
     pub first_split: usize,
+    /// The splits that this process reads, if not all.
+    pub own: OnceLock<Vec<usize>>,
     claimed: AtomicUsize,
     read: AtomicUsize,
 }
@@ -63,7 +100,8 @@ impl Input {
     /// The next split that no worker has taken. They go out in order, so when one holds a bad
     /// record, every split before it is being read already.
     pub fn claim(&self) -> Option<usize> {
-        Some(self.claimed.fetch_add(1, Ordering::Relaxed)).filter(|&at| at < self.splits.len())
+        let at = self.claimed.fetch_add(1, Ordering::Relaxed);
+        self.own.get().map_or((at < self.splits.len()).then_some(at), |own| own.get(at).copied())
     }
 
     pub fn read(&self, split: usize, flow: &mut Flow) -> Result<()> {
@@ -83,6 +121,8 @@ pub(crate) trait Splits: Send + Sync {
     fn read(&self, index: usize, flow: &mut Flow) -> Result<()>;
     fn trace(&self, index: usize, numbers: &[usize]) -> Vec<Origin>;
     fn encode(&self) -> Result<Blob>;
+    /// One split, encoded for another process to read, if it can.
+    fn portable(&self, index: usize) -> Option<Result<Blob>>;
     fn committed(&self) -> Result<()>;
 }
 
@@ -92,6 +132,8 @@ pub(crate) trait AnySpout: Send + Sync {
     fn close(&self);
     fn location(&self) -> String;
     fn resume(self: Arc<Self>, positions: &Positions) -> Result<Box<dyn Planning>>;
+    /// Takes all the splits that another process has planned, and the portable form of its own.
+    fn adopt(self: Arc<Self>, all: &[u8], own: &[(usize, Blob)]) -> Result<Input>;
 }
 
 /// A spout with the positions that follow the last batch planned.
@@ -129,6 +171,16 @@ impl<S: Spout> AnySpout for S {
             positions.iter().map(|(name, bytes)| Ok((name.clone(), value::decode(bytes)?)));
         Ok(Box::new(Positioned { spout: self, positions: decoded.collect::<Result<_>>()? }))
     }
+
+    fn adopt(self: Arc<Self>, all: &[u8], own: &[(usize, Blob)]) -> Result<Input> {
+        let mut splits: Vec<S::Split> = value::decode(all)?;
+        for (index, split) in own {
+            splits[*index] = value::decode(split)?;
+        }
+        let input =
+            Positioned { spout: self, positions: BTreeMap::new() }.input(splits, Moves::new());
+        Ok(Input { own: Vec::from_iter(own.iter().map(|(index, _)| *index)).into(), ..input })
+    }
 }
 
 struct Positioned<S: Spout> {
@@ -139,7 +191,14 @@ struct Positioned<S: Spout> {
 impl<S: Spout> Positioned<S> {
     fn input(&self, splits: Vec<S::Split>, moves: Moves) -> Input {
         let splits = Box::new(TypedSplits { spout: self.spout.clone(), splits });
-        Input { splits, moves, first_split: 0, claimed: 0.into(), read: 0.into() }
+        Input {
+            splits,
+            moves,
+            first_split: 0,
+            own: OnceLock::new(),
+            claimed: 0.into(),
+            read: 0.into(),
+        }
     }
 }
 
@@ -219,6 +278,10 @@ impl<S: Spout> Splits for TypedSplits<S> {
 
     fn encode(&self) -> Result<Blob> {
         value::encode(&self.splits)
+    }
+
+    fn portable(&self, index: usize) -> Option<Result<Blob>> {
+        self.spout.portable(&self.splits[index]).map(|split| value::encode(&split))
     }
 
     fn committed(&self) -> Result<()> {

@@ -8,7 +8,6 @@ use crate::changelog::ledger::Catalog;
 use crate::changelog::remote::{Remote, Shipper, Wanted, fetch};
 use crate::error::{Error, Result};
 use crate::state::{Budget, Storage};
-use std::path::Path;
 use std::sync::Arc;
 
 pub(super) struct Opened {
@@ -21,18 +20,17 @@ pub(super) struct Opened {
 pub(super) fn open(
     dataflow: &Dataflow,
     options: &Options,
-    root: &Path,
+    mut recovered: Recovered,
     budget: Budget,
 ) -> Result<Opened> {
     let parts = &dataflow.parts;
-    let mut recovered = Recovered::open(options.disk.clone(), root, &dataflow.job, options.fresh)?;
     let shipper = match (&options.changelog, recovered.copy_of()) {
         (None, None) => None,
         (None, Some(location)) => {
             return Err(Error::usage(format!(
                 "{}: this folder is only a copy of a changelog; pass --changelog {location}, or to \
                  do without it, use a folder that `leister state restore` has made",
-                root.display()
+                recovered.root().display()
             )));
         }
         (Some(location), _) => {

@@ -1,7 +1,8 @@
 //! The thread that runs the coordinator: it turns news into events, and carries out the actions.
 
-use super::generation::{Failure, Generation, Message, Shared};
-use super::job::Progress;
+use super::generation::{Failure, Generation, Message};
+use super::launch::Launch;
+use super::shared::Shared;
 use super::spouts::Batch;
 use super::vote::{Counts, Vote};
 use super::{committer, planner};
@@ -22,12 +23,15 @@ const TRIAL_BYTES: u64 = 4 << 20;
 
 struct Supervisor<'a> {
     shared: &'a Arc<Shared>,
-    progress: &'a Progress,
+    launch: &'a Launch,
     messages: Receiver<Message>,
     /// Messages that were taken early, while looking for the earliest bad record.
     put_back: VecDeque<Message>,
     committer: Sender<committer::Request>,
     generation: Option<Generation>,
+    generations: u64,
+    /// Up to this txid a cluster's leader reads all input itself, to find the earliest bad record.
+    alone_until: u64,
     sizer: Sizer,
     planning: Option<Attempt>,
     last_allowance_bytes: u64,
@@ -53,9 +57,13 @@ fn severity(error: &Error) -> Severity {
     }
 }
 
+fn is_bad_record(failure: &Failure) -> bool {
+    failure.reading.is_some() && failure.error.kind() == ErrorKind::Input
+}
+
 pub(super) fn run(
     shared: &Arc<Shared>,
-    progress: &Progress,
+    launch: &Launch,
     messages: Receiver<Message>,
 ) -> Result<()> {
     let (committer, requests) = mpsc::channel();
@@ -72,11 +80,13 @@ pub(super) fn run(
     let options = &shared.options;
     let mut supervisor = Supervisor {
         shared,
-        progress,
+        launch,
         messages,
         put_back: VecDeque::new(),
         committer,
         generation: None,
+        generations: 0,
+        alone_until: 0,
         sizer: Sizer::new(options.batch_timeout, shared.budget.batch_bytes / options.max_pending),
         planning: None,
         last_allowance_bytes: 0,
@@ -91,15 +101,23 @@ pub(super) fn run(
     drop(supervisor);
     // It reports its own failures.
     let _ = thread.join();
-    shared.dataflow.parts.spouts.iter().for_each(|spout| spout.part.close());
-    result
+    // A new writer's doings, such as removing this one's unfinished files, may show first.
+    let was_aborted = |error: &Error| error.is_passing() && shared.peers.is_some();
+    result.or_else(|error| match was_aborted(&error) {
+        true => Err(error),
+        false => shared.storage.recorder().expect_unfenced().and(Err(error)),
+    })
 }
 
 impl Supervisor<'_> {
     fn coordinator(&self) -> Coordinator {
         let (options, changelog) = (&self.shared.options, self.shared.storage.changelog());
         let rules = Rules {
-            workers: options.workers,
+            workers: if self.shared.peers.is_some() {
+                self.shared.layout.members
+            } else {
+                options.workers
+            },
             max_pending: options.max_pending,
             max_attempts: options.max_attempts,
             batch_timeout: options.batch_timeout,
@@ -128,7 +146,7 @@ impl Supervisor<'_> {
                 .map_or(Duration::MAX, |at| at.saturating_sub(started.elapsed()));
             let message =
                 self.put_back.pop_front().or_else(|| self.messages.recv_timeout(wait).ok());
-            let event = message.map_or(Event::Tick, |message| self.receive(message));
+            let event = message.map_or(Ok(Event::Tick), |message| self.receive(message))?;
             for action in coordinator.handle(started.elapsed(), event) {
                 if let Some(outcome) = self.act(action)? {
                     return self.conclude(outcome);
@@ -137,9 +155,9 @@ impl Supervisor<'_> {
         }
     }
 
-    fn receive(&mut self, message: Message) -> Event {
-        match message {
-            Message::Planned(batch) => self.dispatch(batch),
+    fn receive(&mut self, message: Message) -> Result<Event> {
+        Ok(match message {
+            Message::Planned(batch) => self.dispatch(batch)?,
             Message::Exhausted(attempt) => Event::Exhausted { attempt },
             Message::Voted(attempt, worker, vote) => {
                 if let Some(tally) =
@@ -160,6 +178,11 @@ impl Supervisor<'_> {
             Message::Failed(failure) if failure.halt.as_ref().is_some_and(|halt| halt.is_set()) => {
                 Event::Tick
             }
+            Message::Failed(failure) if self.may_hide_earlier(&failure) => {
+                let txid = failure.attempt.map_or(0, |attempt| attempt.txid);
+                self.alone_until = txid + self.shared.options.max_pending as u64;
+                Event::Failed { attempt: failure.attempt, severity: Severity::Outage }
+            }
             Message::Failed(failure) => {
                 Event::Failed { attempt: failure.attempt, severity: self.note(failure) }
             }
@@ -170,18 +193,28 @@ impl Supervisor<'_> {
             }
             Message::Stop => {
                 self.stopped = true;
-                self.progress.change(|summary| summary.stopped = true);
+                self.launch.progress.change(|summary| summary.stopped = self.launch.is_stopping());
                 self.generation.iter().for_each(|it| it.ask_planner(planner::Request::Stop));
                 Event::Stop
             }
-        }
+            Message::Abort(error) => return Err(error),
+        })
     }
 
-    fn dispatch(&mut self, batch: Arc<Batch>) -> Event {
+    /// Whether it is about a bad record, and another member may not have come to an earlier one.
+    fn may_hide_earlier(&self, failure: &Failure) -> bool {
+        self.shared.layout.members > 1
+            && is_bad_record(failure)
+            && failure.attempt.is_some_and(|attempt| attempt.txid > self.alone_until)
+    }
+
+    fn dispatch(&mut self, batch: Arc<Batch>) -> Result<Event> {
         let event = Event::Planned { attempt: batch.attempt, backlog: batch.backlog > 0 };
         if let Some(generation) =
             self.generation.as_ref().filter(|_| self.planning == Some(batch.attempt))
         {
+            let spread = batch.attempt.txid > self.alone_until;
+            self.shared.peers.iter().try_for_each(|peers| peers.dispatch(&batch, spread))?;
             generation.dispatch(&batch);
             if batch.backlog > 0 && self.shared.options.batch_size.is_none() {
                 let before =
@@ -192,29 +225,17 @@ impl Supervisor<'_> {
             let tally = Tally { batch, votes: Vote::default(), longest: Duration::ZERO };
             self.batches.insert(tally.batch.attempt.txid, tally);
         }
-        event
+        Ok(event)
     }
 
     fn written(&mut self, durable: bool, exported: u64) {
-        let committed = self.committing.take().filter(|_| durable);
-        self.progress.change(|summary| {
-            summary.records_written += exported;
-            if let Some((batch, counts)) = &committed {
-                (summary.txid, summary.backlog) = (batch.attempt.txid, batch.backlog);
-                summary.records_read += counts.read;
-                summary.records_written += counts.written;
-                summary.records_dead += counts.dead;
-                summary.records_late += counts.late;
-                summary.records_skipped += counts.skipped;
-                summary.max_lateness =
-                    summary.max_lateness.max(Duration::from_millis(counts.latest_ms));
-                summary.gaps += batch.gaps.len() as u64;
-            }
-        });
-        committed
-            .iter()
-            .flat_map(|(batch, ..)| &batch.gaps)
-            .for_each(|gap| tracing::warn!("gap in {gap}"));
+        let progress = &self.launch.progress;
+        progress.change(|summary| summary.records_written += exported);
+        if let Some((batch, counts)) = self.committing.take().filter(|_| durable) {
+            progress.change(|summary| summary.gaps += batch.gaps.len() as u64);
+            progress.count(batch.attempt.txid, batch.backlog, &counts);
+            batch.gaps.iter().for_each(|gap| tracing::warn!("gap in {gap}"));
+        }
         self.generation.iter().for_each(Generation::wake);
     }
 
@@ -228,7 +249,7 @@ impl Supervisor<'_> {
                 _ => "going back to the last commit",
             };
             tracing::warn!("txid {txid}: {}; {next}", failure.error);
-            self.progress.change(|summary| summary.retries += 1);
+            self.launch.progress.change(|summary| summary.retries += 1);
         }
         if self.failure.as_ref().is_none_or(|first| self::severity(&first.error) != Severity::Fatal)
         {
@@ -239,7 +260,10 @@ impl Supervisor<'_> {
 
     fn act(&mut self, action: Action) -> Result<Option<Outcome>> {
         match action {
-            Action::Build => self.generation = Some(Generation::start(self.shared)?),
+            Action::Build => {
+                self.generations += 1;
+                self.generation = Some(Generation::start(self.shared, self.generations)?);
+            }
             Action::Plan(attempt) => {
                 self.planning = Some(attempt);
                 if self.trial.is_none() {
@@ -309,8 +333,6 @@ impl Supervisor<'_> {
     fn discard(&mut self) -> Result<()> {
         (self.planning, self.trial, self.batches) = Default::default();
         let Some(generation) = self.generation.take() else { return Ok(()) };
-        let is_bad_record =
-            |it: &Failure| it.reading.is_some() && it.error.kind() == ErrorKind::Input;
         let Some(failure) = self.failure.as_mut() else { return Ok(()) };
         generation.halt(if is_bad_record(failure) {
             self.shared.options.batch_timeout

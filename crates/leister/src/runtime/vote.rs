@@ -1,14 +1,18 @@
 //! A worker's yes to a batch, with all that it wants committed.
 
 use super::sinks::Staged;
+use crate::changelog::ledger::Share;
 use crate::changelog::times::Agenda;
 use crate::state::Delta;
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 #[derive(Default)]
 pub(crate) struct Vote {
     pub deltas: Vec<Delta>,
+    /// In a cluster: where the members have stored their deltas.
+    pub shares: Vec<Share>,
     pub staged: Vec<Staged>,
     /// By the index of the timed step.
     pub agendas: BTreeMap<usize, Agenda>,
@@ -19,7 +23,7 @@ pub(crate) struct Vote {
 }
 
 /// How many records went which way.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Counts {
     pub read: u64,
     pub written: u64,
@@ -38,6 +42,7 @@ impl Vote {
 
     pub fn absorb(&mut self, other: Self) {
         self.deltas.extend(other.deltas);
+        self.shares.extend(other.shares);
         self.staged.extend(other.staged);
         for (step, agenda) in other.agendas {
             self.agendas.entry(step).or_default().absorb(agenda);

@@ -4,7 +4,9 @@
 //! read. A keyed step judges the batch's records by the watermark of the batch before, and moves on
 //! to this batch's when it has had them all.
 
-use crate::changelog::times::{Agenda, GroupSet, NO_TIME, Pace, PartitionTime, PartitionTimes};
+use crate::changelog::times::{Agenda, NO_TIME, Pace, PartitionTime, PartitionTimes};
+use crate::codec::key::GroupSet;
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -32,12 +34,14 @@ pub(crate) struct TimedStep {
 }
 
 /// One spout's event time in one batch.
+#[derive(Serialize, Deserialize)]
 pub(crate) struct SpoutTime {
     before: Arc<PartitionTimes>,
     pub(super) pace: Pace,
     forgotten: Vec<String>,
     /// The watermark that each split's own records give.
     splits: Vec<AtomicI64>,
+    #[serde(skip)]
     after: OnceLock<Arc<PartitionTimes>>,
 }
 
@@ -50,6 +54,10 @@ impl SpoutTime {
 
     pub(super) fn note(&self, split: usize, watermark: i64) {
         self.splits.get(split).map(|noted| noted.fetch_max(watermark, Ordering::SeqCst));
+    }
+
+    pub(super) fn noted(&self, split: usize) -> i64 {
+        self.splits.get(split).map_or(NO_TIME, |noted| noted.load(Ordering::SeqCst))
     }
 
     /// Ask only once every split has been read.
@@ -93,6 +101,7 @@ pub(super) fn combined(spouts: &[&SpoutTime]) -> i64 {
 }
 
 /// All that a batch knows about time.
+#[derive(Serialize, Deserialize)]
 pub(crate) struct BatchTime {
     pub(super) spouts: Vec<Option<SpoutTime>>,
     /// For each timed step: no watermark that it had before this batch is later than this.

@@ -2,9 +2,11 @@
 
 use super::dataflow::{Source, Stage};
 use super::exchange::{Connection, Exchange};
-use super::generation::{Failure, Halt, Message, Shared};
+use super::generation::{Failure, Halt, Message};
 use super::letters;
 use super::operator::{Flow, Step, Work};
+use super::parcel::{NOTES, Parcel};
+use super::shared::Shared;
 use super::spouts::Batch;
 use super::vote::Vote;
 use crate::error::{Error, Result, contain};
@@ -34,6 +36,8 @@ struct RunningStage {
     /// The batch it is working on, or waiting for.
     txid: u64,
     work: Option<Work>,
+    /// The splits of that batch which it has read.
+    splits: Vec<u64>,
 }
 
 pub(super) fn run(
@@ -85,7 +89,7 @@ impl<'a> Worker<'a> {
         let specs = &shared.dataflow.stages;
         let mut exchange = Exchange::new(connection, specs.len());
         let txid = shared.storage.view().txid + 1;
-        let partitions_of = |stage: usize| specs[stage].width.partitions(shared.options.workers);
+        let partitions_of = |stage: usize| specs[stage].width.partitions(shared.layout.workers());
         let mut stages = Vec::new();
         for (at, spec) in specs.iter().enumerate() {
             exchange.advance(at, txid);
@@ -93,7 +97,7 @@ impl<'a> Worker<'a> {
             let specs = if is_member { &spec.steps[..] } else { &[] };
             let steps =
                 Step::build(specs, shared, halt, (index % partitions, partitions), &partitions_of)?;
-            stages.push(RunningStage { steps, txid, work: None });
+            stages.push(RunningStage { steps, txid, work: None, splits: Vec::new() });
         }
         Ok(Self {
             shared,
@@ -130,7 +134,7 @@ impl<'a> Worker<'a> {
 
     /// Does one piece of a stage's work on a batch: one split, or all that is left.
     fn advance(&mut self, at: usize, batch: &Arc<Batch>) -> Result<()> {
-        let (spec, workers) = (&self.shared.dataflow.stages[at], self.shared.options.workers);
+        let (spec, workers) = (&self.shared.dataflow.stages[at], self.shared.layout.workers());
         let (txid, started) = (batch.attempt.txid, Instant::now());
         let mut vote = Vote::default();
         if let Some(partition) = spec.width.partition_of(self.index, txid, workers) {
@@ -139,9 +143,18 @@ impl<'a> Worker<'a> {
                 let info =
                     BatchInfo { txid, attempt, clock_ms: batch.clock_ms, partition, partitions };
                 let keeps_letters = self.shared.options.dead_letters.is_some();
-                let work = Work::new(info, self.shared.storage.view());
+                // Only such a stage reads other steps' state, and so other workers' keys.
+                let view = if spec.is_gated() {
+                    self.shared.whole_view()
+                } else {
+                    self.shared.storage.view()
+                };
+                let work = Work::new(info, view);
                 Work { plan: Some(batch.clone()), keeps_letters, ..work }
             });
+            for notes in self.exchange.take(NOTES, txid) {
+                notes.into_notes()?.iter().for_each(|note| batch.absorb(note));
+            }
             let finished = self.work_on(at, batch, &mut work)?;
             self.send_parcels(at, &mut work);
             if !work.rejects.is_empty() {
@@ -158,6 +171,7 @@ impl<'a> Worker<'a> {
                 return Ok(());
             }
             vote = work.vote;
+            self.share_time(at, batch, &vote);
         }
         self.stages[at].txid += 1;
         self.exchange.advance(at, txid + 1);
@@ -174,7 +188,7 @@ impl<'a> Worker<'a> {
                 if let Some(split) = input.claim() {
                     self.reading = Some((input.first_split + split) as u32);
                     contain(&dataflow.parts.spouts[spout].name, || input.read(split, &mut flow))?;
-                    self.reading = None;
+                    self.stages[at].splits.extend(self.reading.take().map(u64::from));
                     return Ok(false);
                 }
                 options.faults.reach(Point::Read, batch.attempt.txid)?;
@@ -195,8 +209,24 @@ impl<'a> Worker<'a> {
         flow.finish().map(|()| true)
     }
 
+    /// Notes travel as parcels do, so a later stage has them all once its input is complete.
+    fn share_time(&mut self, at: usize, batch: &Batch, vote: &Vote) {
+        let (Shared { peers, layout, dataflow, .. }, stage) =
+            (&**self.shared, &mut self.stages[at]);
+        let splits = std::mem::take(&mut stage.splits);
+        let has_read = !splits.is_empty() && !dataflow.parts.time_rules.is_empty();
+        if let Some(peers) = peers.as_ref().filter(|_| has_read || !vote.agendas.is_empty()) {
+            let note = batch.note(&splits, vote);
+            let parcel = |worker| Parcel::of_note(&note, batch.attempt.txid, worker);
+            self.exchange.send(at, &mut layout.others().map(parcel).collect());
+            if has_read {
+                peers.note_reading(batch.attempt, &note);
+            }
+        }
+    }
+
     fn send_parcels(&mut self, at: usize, work: &mut Work) {
-        let (stages, workers) = (&self.shared.dataflow.stages, self.shared.options.workers);
+        let (stages, workers) = (&self.shared.dataflow.stages, self.shared.layout.workers());
         for parcel in &mut work.parcels {
             parcel.txid = work.batch.txid;
             parcel.worker =
@@ -218,7 +248,11 @@ impl<'a> Worker<'a> {
             && let Some((_, vote)) = self.batches.pop_front()
         {
             self.shared.options.faults.reach(Point::Processed, txid)?;
-            self.shared.tell(Message::Voted(batch.attempt, self.index, vote));
+            self.exchange.forget_notes(txid);
+            match &self.shared.peers {
+                Some(peers) => peers.vote(self.halt, batch.attempt, vote),
+                None => self.shared.tell(Message::Voted(batch.attempt, self.index, vote)),
+            }
         }
         Ok(())
     }

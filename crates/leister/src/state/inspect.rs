@@ -1,6 +1,6 @@
 //! What the state tools print. A running job and a tool that opens a stopped one share this code.
 
-use super::status::{Status, describe};
+use super::status::{MemberStatus, Status, describe};
 use super::{UntypedRow, View};
 use crate::changelog::Recovered;
 use crate::changelog::cursor::{Cursor, Row};
@@ -52,6 +52,8 @@ pub(crate) struct Inspection<'a> {
     /// Opens the rows, which not every question needs.
     pub view: &'a dyn Fn() -> Result<Arc<View>>,
     pub running: bool,
+    /// Those of its cluster, if it runs in one.
+    pub members: &'a [MemberStatus],
 }
 
 fn print(out: &mut dyn Write, row: &impl Serialize) -> Result<()> {
@@ -62,7 +64,7 @@ fn print(out: &mut dyn Write, row: &impl Serialize) -> Result<()> {
 impl Inspection<'_> {
     pub fn answer(&self, question: &Question, out: &mut dyn Write) -> Result<()> {
         let catalog = &self.changelog.ledger().catalog;
-        let status = || Status::new(self.changelog, self.running);
+        let status = || Status::new(self.changelog, self.running, self.members);
         let find = |name: &str| catalog.state(name).map(|(id, shape)| (id, shape.kind));
         match question {
             Question::Status { json: true } => print(out, &status()?),

@@ -5,8 +5,9 @@ use super::store::{self, Backend, Mark, Store};
 use super::view::{Tail, View};
 use crate::changelog::Recovered;
 use crate::changelog::ledger::{Catalog, StateId};
-use crate::changelog::run::{Run, blocks};
-use crate::changelog::snapshot::Runs;
+use crate::changelog::run::{self, Run, blocks};
+use crate::changelog::snapshot::{self, Runs};
+use crate::codec::key::GroupSet;
 use crate::error::{Error, Result};
 use crate::progress::Progress;
 use crate::sync::{lock, spawn};
@@ -30,6 +31,23 @@ fn usable_mark(
 
 /// The rows for a tool, which changes none on disk: what the store lacks is read into memory.
 pub(crate) fn read_only_view(recovered: &Recovered) -> Result<Arc<View>> {
+    recovered.expect_whole().and_then(|()| held_view(recovered))
+}
+
+/// The rows that a folder has of some key groups.
+pub(crate) fn rows_of(recovered: &Recovered, groups: GroupSet) -> Result<Runs> {
+    let (view, mut ranges) = (held_view(recovered)?, Vec::new());
+    let groups = Vec::from_iter(groups.iter());
+    for (_, state) in recovered.ledger().catalog.states() {
+        for adjacent in groups.chunk_by(|a, b| a + 1 == *b) {
+            let (from, to) = (adjacent[0], adjacent[0] + adjacent.len() as u16);
+            ranges.push((state, view.range(state, &from.to_be_bytes(), Some(&to.to_be_bytes()))?));
+        }
+    }
+    Ok(Box::new(snapshot::runs(ranges).inspect(move |_| _ = &view)))
+}
+
+fn held_view(recovered: &Recovered) -> Result<Arc<View>> {
     let (ledger, mut tail) = (recovered.ledger(), Tail::default());
     let (mut store, mut mark) = (store::open(Backend::Memory, recovered.root(), 0)?, None::<Mark>);
     let on_disk =
@@ -89,21 +107,28 @@ fn load(runs: Runs, bytes: u64, catalog: &Catalog, store: &dyn Store) -> Result<
     let (sender, receiver) = mpsc::sync_channel(4);
     let reader = spawn("leister-restore", move || {
         let mut progress = Progress::new("building the store".into(), bytes);
-        let mut runs = runs
-            .inspect(|run| progress.add(run.as_ref().map_or(0, |it| it.1.bytes().len() as u64)));
-        runs.all(|run| sender.send(run).is_ok())
+        // A store takes in rising keys only, so each time they fall back another series begins.
+        let (mut series, mut last_key) = (0u64, Vec::new());
+        let mut number = |(state, run): (StateId, Run)| {
+            progress.add(run.bytes().len() as u64);
+            let mut keys = run::keys(run.bytes()).map(|(key, _)| key);
+            let first = keys.next().unwrap_or_default();
+            series += u64::from(first <= &last_key[..]);
+            keys.last().unwrap_or(first).clone_into(&mut last_key);
+            ((state, series), run)
+        };
+        runs.map(|run| run.map(&mut number)).all(|run| sender.send(run).is_ok())
     })?;
     let runs = Arc::new(Mutex::new(receiver.into_iter().peekable()));
     loop {
-        let state = match lock(&runs).peek() {
+        let own @ (state, _) = match lock(&runs).peek() {
             Some(run) => run.as_ref().map_err(Error::clone)?.0,
             None if reader.join().is_ok() => return Ok(()),
             None => return Err(Error::failed("the thread that reads the snapshot has panicked")),
         };
         let source = runs.clone();
         let mut rows = blocks(move |block: &mut Run| {
-            let is_own =
-                |run: &Result<(StateId, Run)>| !matches!(run, Ok((other, _)) if *other != state);
+            let is_own = |run: &Result<(_, Run)>| !matches!(run, Ok((other, _)) if *other != own);
             lock(&source).next_if(is_own).transpose().map(|run| *block = run.unwrap_or_default().1)
         })?;
         if catalog.states().any(|(_, id)| id == state) {

@@ -8,15 +8,13 @@ use super::view::View;
 use crate::changelog::cursor::Row;
 use crate::changelog::ledger::StateId;
 use crate::changelog::run::Run;
-use crate::changelog::times::GroupSet;
-use crate::codec::key::{self, GROUP_BYTES, KEY_GROUPS};
+use crate::codec::key::{self, GROUP_BYTES, GroupSet, KEY_GROUPS};
 use crate::codec::value;
 use crate::error::Result;
 use serde_bytes::Bytes;
 use smallvec::SmallVec;
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
-use std::ops::Range;
 
 /// Follows a state's name in that of its schedule of expiry.
 pub(crate) const EXPIRY: &str = ".expiry";
@@ -66,7 +64,7 @@ struct Group {
 
 pub(crate) struct Schedule {
     layers: Layers,
-    first_group: u16,
+    /// Each at its number. Those of other workers stay empty.
     groups: Vec<Group>,
     /// The pass: what was due when it began, and what has become due since.
     due: VecDeque<Due>,
@@ -100,18 +98,20 @@ fn read_page(key: &[u8], page: &[u8], entries: &mut Vec<Due>) -> Result<()> {
 }
 
 impl Schedule {
-    pub fn new(state: StateId, groups: Range<u16>, view: &View) -> Result<Self> {
+    pub fn new(state: StateId, own: GroupSet, view: &View) -> Result<Self> {
         let open = |group: u16| {
-            let mut pages =
-                view.range(state, &group.to_be_bytes(), Some(&(group + 1).to_be_bytes()))?;
-            pages.skip_deletions()?;
-            let paged_from = pages.row().map_or(Ok(NEVER), |page| key::read_row(page.key))?;
+            let mut paged_from = NEVER;
+            if own.contains(group) {
+                let mut pages =
+                    view.range(state, &group.to_be_bytes(), Some(&(group + 1).to_be_bytes()))?;
+                pages.skip_deletions()?;
+                paged_from = pages.row().map_or(Ok(NEVER), |page| key::read_row(page.key))?;
+            }
             Ok(Group { loose: Vec::new(), paged_from, loose_from: NEVER, passing_until: None })
         };
         Ok(Self {
             layers: Layers::new(state),
-            first_group: groups.start,
-            groups: groups.map(open).collect::<Result<_>>()?,
+            groups: (0..KEY_GROUPS).map(open).collect::<Result<_>>()?,
             due: VecDeque::new(),
             added: BinaryHeap::new(),
             held_bytes: 0,
@@ -120,7 +120,7 @@ impl Schedule {
 
     #[inline]
     fn group_of(&mut self, row: &[u8]) -> &mut Group {
-        &mut self.groups[usize::from(key::group_in(row) - self.first_group)]
+        &mut self.groups[usize::from(key::group_in(row))]
     }
 
     #[inline]
@@ -140,7 +140,7 @@ impl Schedule {
 
     /// Adds the groups that have entries due at `until`.
     pub fn note_due_groups(&self, until: i64, groups: &mut GroupSet) {
-        let all = (self.first_group..).zip(&self.groups);
+        let all = (0..KEY_GROUPS).zip(&self.groups);
         all.filter(|(_, it)| it.paged_from.min(it.loose_from) <= until)
             .for_each(|(number, _)| groups.insert(number));
     }
@@ -149,7 +149,7 @@ impl Schedule {
     pub fn begin_pass(&mut self, until: i64, quota: &Quota, view: &View) -> Result<()> {
         self.layers.catch_up(view);
         let (mut due, mut emptied, mut growth) = (Vec::new(), Run::default(), 0);
-        for (number, group) in (self.first_group..).zip(&mut self.groups) {
+        for (number, group) in (0..KEY_GROUPS).zip(&mut self.groups) {
             if group.paged_from <= until {
                 let mut from = number.to_be_bytes().to_vec();
                 key::write(&group.paged_from, &mut from)?;

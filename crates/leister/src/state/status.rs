@@ -25,6 +25,18 @@ pub(super) struct Status<'a> {
     watermarks: BTreeMap<&'a str, SpoutTime<'a>>,
     steps: BTreeMap<&'a str, StepTime>,
     sizes: Sizes,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    members: &'a [MemberStatus],
+}
+
+/// A process of a cluster.
+#[derive(Serialize)]
+pub(crate) struct MemberStatus {
+    pub address: String,
+    pub leader: bool,
+    pub workers: usize,
+    pub key_groups: u32,
+    pub live_bytes: u64,
 }
 
 #[derive(Serialize)]
@@ -74,7 +86,11 @@ impl StepTime {
 }
 
 impl<'a> Status<'a> {
-    pub fn new(changelog: &'a Recovered, running: bool) -> Result<Self> {
+    pub fn new(
+        changelog: &'a Recovered,
+        running: bool,
+        members: &'a [MemberStatus],
+    ) -> Result<Self> {
         let ledger = changelog.ledger();
         let mut positions = BTreeMap::<_, BTreeMap<_, _>>::new();
         for (spout, partitions) in &ledger.positions {
@@ -87,6 +103,7 @@ impl<'a> Status<'a> {
                 positions.entry(spout.as_str()).or_default().insert(partition.as_str(), position);
             }
         }
+        let live_bytes = members.iter().map(|it| it.live_bytes).reduce(|a, b| a + b);
         let time =
             humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(ledger.clock_ms));
         Ok(Self {
@@ -107,9 +124,18 @@ impl<'a> Status<'a> {
                 .iter()
                 .map(|(step, agenda)| (&**step, StepTime::new(agenda)))
                 .collect(),
-            sizes: Sizes { changelog_bytes: changelog.bytes()?, live_bytes: ledger.live_bytes() },
+            sizes: Sizes {
+                changelog_bytes: changelog.bytes()?,
+                live_bytes: live_bytes.unwrap_or(ledger.live_bytes()),
+            },
+            members,
         })
     }
+}
+
+/// As `leister status --json` prints it, for a cluster that is running.
+pub(crate) fn status_json(changelog: &Recovered, members: &[MemberStatus]) -> Result<Vec<u8>> {
+    serde_json::to_vec(&Status::new(changelog, true, members)?).map_err(Error::failed)
 }
 
 pub(super) fn describe(status: &Status, out: &mut dyn Write) -> Result<()> {
@@ -126,6 +152,10 @@ pub(super) fn describe(status: &Status, out: &mut dyn Write) -> Result<()> {
     )?;
     if let Some(location) = status.changelog {
         writeln!(out, "copy of    {location}")?;
+    }
+    for MemberStatus { address, leader, workers, key_groups, live_bytes } in status.members {
+        let (role, rows) = (if *leader { "leader" } else { "member" }, size(*live_bytes));
+        writeln!(out, "{role}     {address}: {workers} workers, {key_groups} key groups, {rows}")?;
     }
     for (spout, partitions) in &status.positions {
         for (partition, position) in partitions {

@@ -8,7 +8,7 @@ use super::restore::restore;
 use super::store::{self, Backend, Mark, Reader, Store};
 use super::view::{Tail, View};
 use crate::changelog::cursor::{Cursor, Row};
-use crate::changelog::ledger::{Catalog, CommitRecord, Entry, Ledger, RunInfo, StateId};
+use crate::changelog::ledger::{Catalog, CommitRecord, Entry, Ledger, Link, RunInfo, StateId};
 use crate::changelog::remote::{Output, Shipper};
 use crate::changelog::{Changelog, PendingSnapshot, Recorder, Recovered, snapshot};
 use crate::error::{Error, Result, contain};
@@ -79,6 +79,9 @@ impl Storage {
         };
         let (mut view, mut unflushed_bytes) = open_view(&recovered, catalog)?;
         check(&view)?;
+        // A cluster's leader writes the catalog, and sends it to the others.
+        let follows =
+            shipper.is_none() && recovered.copy_of().and(recovered.ledger().link).is_some();
         let recorder = Recorder::start(recovered, shipper)?;
         if !migrations.is_empty() {
             let rows = catalog.states().map(|(_, id)| Ok((id, rows_after(&view, id, migrations)?)));
@@ -90,7 +93,8 @@ impl Storage {
             drop(view);
             (view, unflushed_bytes) = open_view(&recorder.local().reread(), &catalog)?;
         }
-        let is_changed = |ledger: &Ledger| migrations.is_empty() && ledger.catalog != *catalog;
+        let is_changed =
+            |ledger: &Ledger| !follows && migrations.is_empty() && ledger.catalog != *catalog;
         recorder
             .append_if(|ledger| Ok(is_changed(ledger).then(|| Entry::Catalog(catalog.clone()))))?;
         Ok(Arc::new(Self {
@@ -123,11 +127,30 @@ impl Storage {
     }
 
     /// The commit point. Only one thread calls this and `maintain`.
-    pub fn commit(
+    pub fn commit(&self, record: CommitRecord, deltas: Vec<Delta>, output: &Output) -> Result<()> {
+        self.apply(record, deltas, |entry, runs| self.recorder.append(entry, runs, output))
+    }
+
+    /// Takes in a piece that a cluster's leader has shipped. If it holds a commit, `deltas` are
+    /// this member's share of that.
+    pub fn follow(&self, link: Link, mut entries: Vec<Entry>, deltas: Vec<Delta>) -> Result<()> {
+        let append =
+            |entries, runs: &[&[u8]]| self.changelog().append(Entry::Shipped(link, entries), runs);
+        let commit = |(at, entry): (usize, &mut Entry)| Some((at, entry.as_commit()?.clone()));
+        match entries.iter_mut().enumerate().find_map(commit) {
+            Some((at, record)) => self.apply(record, deltas, |entry, runs| {
+                entries[at] = entry;
+                append(entries, runs)
+            }),
+            None => append(entries, &[]),
+        }
+    }
+
+    fn apply(
         &self,
         mut record: CommitRecord,
         deltas: Vec<Delta>,
-        output: &Output,
+        append: impl FnOnce(Entry, &[&[u8]]) -> Result<()>,
     ) -> Result<()> {
         let runs: Vec<_> = deltas.iter().map(|delta| delta.run.bytes()).collect();
         let info =
@@ -135,7 +158,7 @@ impl Storage {
         record.runs = deltas.iter().map(info).collect();
         record.growth = deltas.iter().map(|delta| delta.growth).sum();
         let txid = record.txid;
-        self.recorder.append(Entry::Commit(record), &runs, output)?;
+        append(Entry::Commit(record), &runs)?;
         lock(&self.background).unflushed_bytes += runs.iter().map(|run| run.len()).sum::<usize>();
 
         let mut tail = self.view().tail.clone();
@@ -282,7 +305,13 @@ impl Storage {
     }
 
     fn is_remote_long(&self, pace: Pace) -> bool {
-        self.recorder.is_remote_long(self.budget.remote_slack_bytes(pace))
+        let live_bytes = self.changelog().ledger().live_bytes();
+        self.recorder.ships_alone() && self.wants_base(live_bytes, pace)
+    }
+
+    /// Whether the remote changelog is long, for a job whose rows take `live_bytes` in all.
+    pub fn wants_base(&self, live_bytes: u64, pace: Pace) -> bool {
+        self.recorder.is_remote_long(live_bytes, self.budget.remote_slack_bytes(pace))
     }
 
     #[cfg(test)]

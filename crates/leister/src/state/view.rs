@@ -86,6 +86,11 @@ pub(crate) struct View {
 }
 
 impl View {
+    /// The rows that `reader` has, which are those as of `txid`.
+    pub fn of(txid: u64, reader: Arc<dyn Reader>) -> Self {
+        Self { txid, tail: Tail::default(), flushing: Tail::default(), store: reader }
+    }
+
     fn unflushed(&self, state: StateId) -> impl Iterator<Item = &Arc<Run>> {
         self.tail.newest_first(state).chain(self.flushing.newest_first(state))
     }

@@ -43,20 +43,49 @@ impl<T: Clone> CollectingSink<T> {
     }
 }
 
+/// Records that need not be serializable, and so stay in their process.
+#[derive(Clone)]
+pub struct Collecting<T>(Vec<T>);
+
+const ONE_PROCESS: &str = "a CollectingSink works in one process only";
+
+impl<T> Default for Collecting<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T> serde::Serialize for Collecting<T> {
+    fn serialize<S: serde::Serializer>(&self, _: S) -> Result<S::Ok, S::Error> {
+        Err(serde::ser::Error::custom(ONE_PROCESS))
+    }
+}
+
+impl<'de, T> serde::Deserialize<'de> for Collecting<T> {
+    fn deserialize<D: serde::Deserializer<'de>>(_: D) -> Result<Self, D::Error> {
+        Err(serde::de::Error::custom(ONE_PROCESS))
+    }
+}
+
 impl<T: Record> Sink<T> for CollectingSink<T> {
-    type Staged = Vec<T>;
+    type Staged = Collecting<T>;
     /// The last txid that had records.
     type Position = u64;
 
-    fn stage(&self, records: &[T], staged: &mut Vec<T>) -> Result<usize> {
-        staged.extend_from_slice(records);
+    fn stage(&self, records: &[T], staged: &mut Collecting<T>) -> Result<usize> {
+        staged.0.extend_from_slice(records);
         Ok(size_of_val(records))
     }
 
-    fn prepare(&self, staged: Vec<Vec<T>>, txid: &mut u64, context: &SinkContext) -> Result<()> {
+    fn prepare(
+        &self,
+        staged: Vec<Collecting<T>>,
+        txid: &mut u64,
+        context: &SinkContext,
+    ) -> Result<()> {
         if !staged.is_empty() {
             *txid = context.txid();
-            lock(&self.0).batches.insert(*txid, staged.concat());
+            lock(&self.0).batches.insert(*txid, staged.into_iter().flat_map(|it| it.0).collect());
         }
         Ok(())
     }

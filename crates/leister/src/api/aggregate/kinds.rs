@@ -8,6 +8,7 @@ use crate::codec::{Data, Key, Record};
 use crate::io::outside::OutsideMap;
 use crate::operators::combine::CombineByKey;
 use crate::operators::per_batch::GroupAggregate;
+use crate::operators::send::To;
 use crate::operators::windows::fold::{Fold, OfAggregator, OfCombiner, OfReducer};
 use crate::runtime::dataflow::Width;
 use std::sync::Arc;
@@ -110,7 +111,7 @@ window_aggregation! {
 }
 
 fn gather<T: Data>(stream: &Stream<T>, name: &str) -> Stream<T> {
-    stream.exchange(name, &[], Next::Of(Width::AtMost(1)), || |_: &T, _| Ok(Some(0)))
+    stream.exchange(name, &[], Next::Of(Width::AtMost(1)), || |_: &T, _| Ok(To::Partition(0)))
 }
 
 impl<T: Record, C: Combiner<T>> Aggregation<T, AsCombiner> for C {

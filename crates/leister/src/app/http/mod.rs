@@ -4,7 +4,7 @@ mod routes;
 
 use crate::error::{Error, Result};
 use crate::runtime::query::{QUERY_TIMEOUT, timed_out};
-use crate::runtime::{Job, Shared};
+use crate::runtime::{Job, Launch};
 use crate::sync::spawn;
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::{Bytes, Incoming};
@@ -48,7 +48,7 @@ pub(super) struct Listener {
 }
 
 struct Service {
-    shared: Arc<Shared>,
+    launch: Arc<Launch>,
     token: Option<String>,
     queries: Arc<Semaphore>,
 }
@@ -93,11 +93,11 @@ impl Listener {
             let _inside = runtime.enter();
             tokio::net::TcpListener::from_std(self.socket)?
         };
-        job.shared.is_serving.store(true, Ordering::Relaxed);
+        job.launch.is_serving.store(true, Ordering::Relaxed);
         let queries = Arc::new(Semaphore::new(MAX_QUERIES));
         runtime.spawn(accept(
             socket,
-            Arc::new(Service { shared: job.shared.clone(), token: self.token, queries }),
+            Arc::new(Service { launch: job.launch.clone(), token: self.token, queries }),
         ));
         let thread = spawn("leister-http", move || {
             let _hung_up = runtime.block_on(stopped);
@@ -195,7 +195,7 @@ impl Service {
                 format!("{MAX_QUERIES} queries are running already; try again"),
             )
         })?;
-        let shared = self.shared.clone();
+        let shared = self.launch.shared()?;
         let work =
             tokio::task::spawn_blocking(move || (routes::answer(&shared, &head, &body), permit).0);
         match timeout(QUERY_TIMEOUT, work).await {

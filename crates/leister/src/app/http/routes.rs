@@ -4,7 +4,7 @@ use crate::changelog::ledger::StateId;
 use crate::changelog::shape::RowKind;
 use crate::error::{Error, ErrorKind};
 use crate::runtime::{Shared, query};
-use crate::state::UntypedRow;
+use crate::state::{Question, UntypedRow};
 use hyper::http::request::Parts;
 use hyper::{Method, StatusCode};
 use serde::Serialize;
@@ -82,11 +82,16 @@ pub(super) fn answer(shared: &Arc<Shared>, request: &Parts, body: &[u8]) -> Repl
             page(shared, state_id(shared, name)?, request.uri.query().unwrap_or_default())
         }
         (&Method::GET, ["state", name, key]) => row(shared, state_id(shared, name)?, &decode(key)?),
+        (&Method::GET, ["status"]) => {
+            let mut status = Vec::new();
+            shared.inspect(&Question::Status { json: true }, &mut status)?;
+            Ok(String::from_utf8_lossy(&status).into())
+        }
         (_, ["drpc" | "state", _, ..]) => {
             Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "use GET, or POST /drpc/FUNCTION"))
         }
         _ => Err(Refusal::not_found(
-            "the routes are /state/NAME, /state/NAME/KEY and /drpc/FUNCTION/ARGS",
+            "the routes are /status, /state/NAME, /state/NAME/KEY and /drpc/FUNCTION/ARGS",
         )),
     }
 }
@@ -112,7 +117,7 @@ fn row(shared: &Shared, state: (StateId, RowKind), key: &str) -> Reply {
         value: V,
         txid: u64,
     }
-    let (view, mut rows, mut total_bytes) = (shared.storage.view(), Vec::new(), 0);
+    let (view, mut rows, mut total_bytes) = (shared.whole_view(), Vec::new(), 0);
     let key = view.browse_key(state, key, |row, bytes| {
         if total_bytes >= MAX_PAGE_BYTES {
             return Err(too_many_rows(&row.key));
@@ -155,7 +160,7 @@ fn page(shared: &Shared, state: (StateId, RowKind), parameters: &str) -> Reply {
             _ => return Err(Refusal::bad_request(format!("{name:?} is not from, to or limit"))),
         }
     }
-    let view = shared.storage.view();
+    let view = shared.whole_view();
     let (mut page, mut page_bytes) = (Page { rows: Vec::new(), next: None, txid: view.txid }, 0);
     view.browse(state, from.as_deref(), to.as_deref(), |row, bytes| {
         let is_same_key = page.rows.last().is_some_and(|last| last.key == row.key);

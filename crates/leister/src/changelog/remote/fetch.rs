@@ -3,10 +3,14 @@
 use super::bucket::Remote;
 use super::piece::{self, Base, Head, Piece};
 use super::rows::SNAPSHOTS;
+use super::share::SHARES;
 use crate::changelog::ledger::{Entry, Ledger, Link};
+use crate::changelog::snapshot::Runs;
 use crate::changelog::{Changelog, Recovered};
+use crate::codec::key::GroupSet;
 use crate::error::{Error, ErrorKind, Result};
 use crate::progress::Progress;
+use bytes::Bytes;
 use std::collections::BTreeMap;
 
 /// How far to go.
@@ -18,6 +22,20 @@ pub(crate) enum Wanted {
     Savepoint(String),
 }
 
+/// How much of the state a folder keeps.
+#[derive(Clone, Copy)]
+pub(crate) struct Portion {
+    pub groups: GroupSet,
+    /// Gives the folder's rows of some key groups, which are then not downloaded.
+    pub own_rows: Option<fn(&Recovered, GroupSet) -> Result<Runs>>,
+    /// Whether it needs the output that is not published yet.
+    pub publishes: bool,
+}
+
+impl Portion {
+    pub const WHOLE: Self = Self { groups: GroupSet::ALL, own_rows: None, publishes: true };
+}
+
 /// What a changelog held at one moment.
 pub(super) struct Survey {
     pub sizes: BTreeMap<u64, u64>,
@@ -25,6 +43,8 @@ pub(super) struct Survey {
     pub last: Link,
     pub base_at: u64,
     pub base: Base,
+    /// The size of the largest share.
+    shared_bytes: u64,
 }
 
 impl Remote {
@@ -50,23 +70,32 @@ impl Remote {
                 _ => None,
             };
             let base = base.ok_or_else(|| self.damaged(&name, "it announces no snapshot"))?;
-            return Ok(Some(Survey { sizes, last: Link { number, writer }, base_at, base }));
+            let shared_bytes = self.call(|it| it.list(SHARES))?.into_values().max().unwrap_or(0);
+            let last = Link { number, writer };
+            return Ok(Some(Survey { sizes, last, base_at, base, shared_bytes }));
         }
         Ok(None)
     }
 
-    /// Gives `take` the pieces in a range but for fences, until it returns false.
+    /// Gives `take` the pieces in a range but for fences, until it returns false. `unload` makes
+    /// each one's cargo ready, for several at once.
     fn each_piece(
         &self,
         numbers: std::ops::Range<u64>,
         survey: &Survey,
+        unload: impl Fn(u64, &mut Piece, Bytes) -> Result<Bytes> + Sync,
         mut take: impl FnMut(u64, Piece, &[u8]) -> Result<bool>,
     ) -> Result<()> {
         let sizes = survey.sizes.range(numbers.start..).map(|(_, &bytes)| bytes);
-        let read = |number| self.read(&piece::name(number));
-        self.in_order(numbers, sizes.max().unwrap_or(0), read, |number, (head, cargo)| match head {
-            Head::Piece(piece) => take(number, *piece, &cargo),
-            _ => Ok(true),
+        let read = |number| match self.read(&piece::name(number))? {
+            (Head::Piece(mut piece), cargo) => {
+                unload(number, &mut piece, cargo).map(|cargo| Some((piece, cargo)))
+            }
+            _ => Ok(None),
+        };
+        let largest = sizes.max().unwrap_or(0).max(survey.shared_bytes);
+        self.in_order(numbers, largest, read, |number, found| {
+            found.map_or(Ok(true), |(piece, cargo)| take(number, *piece, &cargo))
         })
     }
 }
@@ -75,11 +104,21 @@ impl Remote {
 ///
 /// It never discards a commit that only the folder has.
 pub(crate) fn fetch(remote: &Remote, folder: &mut Recovered, wanted: &Wanted) -> Result<()> {
+    fetch_portion(remote, folder, wanted, Portion::WHOLE).map(drop)
+}
+
+/// As `fetch`. It says whether a job has started there.
+pub(crate) fn fetch_portion(
+    remote: &Remote,
+    folder: &mut Recovered,
+    wanted: &Wanted,
+    portion: Portion,
+) -> Result<bool> {
     // A writer that is still running may clean up what is being read, but only for a newer base.
     let mut failed = None::<(u64, Error)>;
     loop {
         let end = || Ok::<_, Error>(remote.pieces()?.last_key_value().map_or(0, |(&at, _)| at));
-        match fetch_once(remote, folder, wanted) {
+        match fetch_once(remote, folder, wanted, portion) {
             Err(error) if error.kind() == ErrorKind::State => {
                 let (end, is_same) = (end()?, |it: &Error| it.to_string() == error.to_string());
                 if failed.is_some_and(|(before, it)| before == end || is_same(&it)) {
@@ -92,11 +131,18 @@ pub(crate) fn fetch(remote: &Remote, folder: &mut Recovered, wanted: &Wanted) ->
     }
 }
 
-fn fetch_once(remote: &Remote, folder: &mut Recovered, wanted: &Wanted) -> Result<()> {
+fn fetch_once(
+    remote: &Remote,
+    folder: &mut Recovered,
+    wanted: &Wanted,
+    portion: Portion,
+) -> Result<bool> {
     if let Wanted::Savepoint(name) = wanted {
         let base = super::savepoint::find(remote, name)?;
-        let mut progress = Progress::new(format!("restoring {name:?}"), base.rows.bytes);
-        return restore(remote, folder, &base, &mut progress).map(|()| progress.finish());
+        let mut progress = Progress::new(format!("restoring {name:?}"), base.bytes());
+        restore(remote, folder, &base, (GroupSet::ALL, None), &mut progress)?;
+        progress.finish();
+        return Ok(true);
     }
     let (location, root) = (&remote.location, folder.root().display().to_string());
     let Some(survey) = remote.survey(*wanted != Wanted::Latest)? else {
@@ -106,7 +152,7 @@ fn fetch_once(remote: &Remote, folder: &mut Recovered, wanted: &Wanted) -> Resul
                  check the URL, or if that changelog is lost for good, make a savepoint of this \
                  folder with --changelog FOLDER, and restore that"
             ))),
-            _ => Ok(()),
+            _ => Ok(false),
         };
     };
     let Survey { last, base, .. } = &survey;
@@ -131,16 +177,33 @@ fn fetch_once(remote: &Remote, folder: &mut Recovered, wanted: &Wanted) -> Resul
         let what = format!("it is missing or another, and {root} has txid {} from it", ledger.txid);
         return Err(remote.damaged(&piece::name(own.map_or(0, |it| it.number)), what));
     }
+    let (groups, held) = (portion.groups, !ledger.lacking);
+    let reused = own.filter(|_| held != groups && held.overlaps(groups)).zip(portion.own_rows);
+    let own = own.filter(|_| held == groups);
     let first = own.map_or(base.end(), |link| link.number + 1);
     let bytes: u64 = survey.sizes.range(first..).map(|(_, bytes)| bytes).sum();
-    let bytes = bytes + if own.is_none() { base.rows.bytes } else { 0 };
+    let bytes = bytes + if own.is_none() { base.bytes() } else { 0 };
     let (mut progress, before) =
         (Progress::new(format!("restoring from {location}"), bytes), ledger.txid);
     if own.is_none() {
-        restore(remote, folder, base, &mut progress)?;
+        let rows = reused.map(|(_, rows)| rows(folder, held & groups)).transpose()?;
+        let lacking = if reused.is_some() { groups & !held } else { groups };
+        restore(remote, folder, base, (lacking, rows), &mut progress)?;
     }
-    if folder.ledger().link != Some(*last) {
-        folder.write(|changelog| catch_up(remote, changelog, &survey, wanted, &mut progress))?;
+    // The rows that the folder had are ahead of the base, and skip the pieces up to their own.
+    let groups_in = |number: u64| match reused {
+        Some((link, _)) if number <= link.number => groups & !held,
+        _ => groups,
+    };
+    if folder.ledger().link != Some(*last) || reused.is_some() {
+        folder.write(|changelog| {
+            catch_up(remote, changelog, &survey, (wanted, &groups_in), &mut progress)?;
+            reused.map_or(Ok(()), |_| changelog.append(Entry::Hold(groups), &[]))
+        })?;
+    }
+    if reused.is_some() {
+        let (kept, lacking) = ((held & groups).count(), (groups & !held).count());
+        tracing::info!("kept {kept} key groups from this disk, and restored {lacking}");
     }
     match *wanted {
         Wanted::Txid(txid) if txid != folder.ledger().txid => Err(Error::usage(format!(
@@ -148,11 +211,13 @@ fn fetch_once(remote: &Remote, folder: &mut Recovered, wanted: &Wanted) -> Resul
             folder.ledger().txid
         ))),
         _ => {
-            fetch_output(remote, folder, &survey)?;
-            if own.is_none() || folder.ledger().txid != before {
+            if portion.publishes {
+                fetch_output(remote, folder, &survey)?;
+            }
+            if reused.is_none() && (own.is_none() || folder.ledger().txid != before) {
                 progress.finish();
             }
-            Ok(())
+            Ok(true)
         }
     }
 }
@@ -167,16 +232,25 @@ pub(super) fn expect_same_job(remote: &Remote, found: &str, job: &str) -> Result
     )))
 }
 
+/// Fills the folder with the base's rows of `groups`, and with the `others`. Until it has caught up
+/// with those, it counts as holding none.
 fn restore(
     remote: &Remote,
     folder: &mut Recovered,
     base: &Base,
+    (groups, others): (GroupSet, Option<Runs>),
     progress: &mut Progress,
 ) -> Result<()> {
-    folder.refill(&base.job, base.id, base.ledger.clone(), |push| {
-        remote.download(&base.rows, |state, run| {
-            progress.add(run.len() as u64);
-            push(state, run)
+    let lacking = if others.is_some() { GroupSet::ALL } else { !groups };
+    folder.refill(&base.job, base.id, Ledger { lacking, ..base.ledger.clone() }, |push| {
+        for run in others.into_iter().flatten() {
+            run.and_then(|(state, run)| push(state, run.bytes()))?;
+        }
+        base.rows.iter().try_for_each(|parts| {
+            remote.download(parts, groups, |state, run| {
+                progress.add(run.len() as u64);
+                push(state, run)
+            })
         })
     })
 }
@@ -185,7 +259,7 @@ fn catch_up(
     remote: &Remote,
     changelog: &mut Changelog,
     survey: &Survey,
-    wanted: &Wanted,
+    (wanted, groups_in): (&Wanted, &(dyn Fn(u64) -> GroupSet + Sync)),
     progress: &mut Progress,
 ) -> Result<()> {
     let is_done = |ledger: &Ledger| match *wanted {
@@ -196,14 +270,23 @@ fn catch_up(
         return Ok(());
     }
     let first = changelog.ledger().link.map_or(0, |link| link.number) + 1;
-    remote.each_piece(first..survey.last.number + 1, survey, |number, piece, cargo| {
+    let unload = |number, piece: &mut Piece, cargo: Bytes| {
+        let (runs, groups) = (cargo.slice(..piece.unload(&cargo).0.len()), groups_in(number));
+        match piece.entries.iter_mut().find_map(Entry::as_commit) {
+            Some(record) if groups != GroupSet::ALL || !record.shares.is_empty() => {
+                remote.changes_to(groups, (&piece::name(number), record), &runs).map(Bytes::from)
+            }
+            _ => Ok(runs),
+        }
+    };
+    remote.each_piece(first..survey.last.number + 1, survey, unload, |number, piece, runs| {
         if piece.previous != changelog.ledger().link {
             let what = "it does not follow the piece before it, or the state folder's last";
             return Err(remote.damaged(&piece::name(number), what));
         }
         progress.add(survey.sizes.get(&number).copied().unwrap_or(0));
-        let (runs, link) = (piece.unload(cargo).0.len(), Link { number, writer: piece.writer });
-        changelog.append(Entry::Shipped(link, piece.entries), &[&cargo[..runs]])?;
+        let link = Link { number, writer: piece.writer };
+        changelog.append(Entry::Shipped(link, piece.entries), &[runs])?;
         Ok(!is_done(changelog.ledger()))
     })
 }
@@ -213,7 +296,8 @@ fn fetch_output(remote: &Remote, folder: &Recovered, survey: &Survey) -> Result<
     let Ledger { unpublished, link, .. } = folder.ledger();
     let (Some(&first), Some(link)) = (unpublished.values().min(), link) else { return Ok(()) };
     folder.write_output(|push| {
-        remote.each_piece(first..link.number + 1, survey, |number, piece, cargo| {
+        let as_it_is = |_, _: &mut Piece, cargo| Ok(cargo);
+        remote.each_piece(first..link.number + 1, survey, as_it_is, |number, piece, cargo| {
             let is_wanted =
                 |sink: &str| unpublished.get(sink).is_some_and(|&since| since <= number);
             let mut output = piece.unload(cargo).1.into_iter().filter(|(sink, _)| is_wanted(sink));

@@ -5,6 +5,8 @@
 //!
 //! A writer takes over by creating a *fence* at the next number. That is the very number which the
 //! writer before it needs next, and clean-up never frees it, so that one can never commit again.
+//!
+//! In a cluster the leader is that writer, and every member stores its own *shares* and snapshots.
 
 mod bucket;
 mod fetch;
@@ -12,6 +14,7 @@ mod objects;
 mod piece;
 mod rows;
 pub(crate) mod savepoint;
+mod share;
 mod shipper;
 #[cfg(test)]
 pub(crate) mod simulated;
@@ -19,8 +22,9 @@ pub(crate) mod simulated;
 mod topic;
 
 pub(crate) use bucket::{Location, Remote};
-pub(crate) use fetch::{Wanted, fetch};
+pub(crate) use fetch::{Portion, Wanted, fetch, fetch_portion};
 pub(crate) use piece::Output;
 pub(super) use piece::{Base, Cargo};
+pub(crate) use rows::Parts;
 pub(crate) use shipper::Shipper;
 pub(super) use shipper::Turn;

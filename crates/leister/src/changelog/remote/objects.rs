@@ -151,7 +151,7 @@ impl Bucket for Objects {
 
     /// In a folder, an object is first written under its name and `#1`, which no listing shows.
     fn tidy(&self) {
-        let folders = [super::piece::PIECES, super::rows::SNAPSHOTS];
+        let folders = [super::piece::PIECES, super::rows::SNAPSHOTS, super::share::SHARES];
         let folders = self.folder.iter().flat_map(|root| folders.map(|name| root.join(name)));
         for file in folders.filter_map(|it| it.read_dir().ok()).flatten().flatten() {
             let name = file.file_name().to_string_lossy().into_owned();

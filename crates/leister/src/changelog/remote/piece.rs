@@ -54,10 +54,15 @@ pub(in crate::changelog) struct Base {
     pub job: String,
     pub id: u64,
     pub ledger: Ledger,
-    pub rows: Parts,
+    /// One for each member of a cluster.
+    pub rows: Vec<Parts>,
 }
 
 impl Base {
+    pub(super) fn bytes(&self) -> u64 {
+        self.rows.iter().map(|parts| parts.bytes).sum()
+    }
+
     /// The first piece that is not part of it.
     pub(super) fn end(&self) -> u64 {
         self.ledger.link.map_or(0, |link| link.number) + 1

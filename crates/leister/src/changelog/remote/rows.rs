@@ -3,7 +3,9 @@
 use super::bucket::Remote;
 use super::piece::encode;
 use crate::changelog::ledger::{RunInfo, StateId};
+use crate::changelog::run;
 use crate::changelog::snapshot::Runs;
+use crate::codec::key::{GroupSet, group_in};
 use crate::error::{Error, Result};
 use crate::sync::lock;
 use bytes::Bytes;
@@ -17,10 +19,16 @@ const UPLOAD_LANES: usize = 3;
 
 /// The objects `PREFIX-000000` and so on.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(in crate::changelog) struct Parts {
+pub(crate) struct Parts {
     pub(super) prefix: String,
-    pub(super) count: u64,
+    /// The key groups that each has rows of.
+    groups: Vec<GroupSet>,
     pub bytes: u64,
+}
+
+/// All the snapshots that begin while `next` is the next piece have this, and then a `-`, first.
+pub(super) fn prefix(next: u64) -> String {
+    format!("{SNAPSHOTS}/{next:020}")
 }
 
 impl Parts {
@@ -46,8 +54,10 @@ impl Parts {
                 (RunInfo { state: *state, bytes: run.bytes().len() as u64 }, run.bytes())
             })
             .unzip();
-        let name = self.name(self.count);
-        (self.count, self.bytes) = (self.count + 1, self.bytes + bytes as u64);
+        let name = self.name(self.groups.len() as u64);
+        let keys = cargo.iter().flat_map(|run| run::keys(run));
+        self.groups.push(keys.map(|(key, _)| group_in(key)).collect());
+        self.bytes += bytes as u64;
         encode(&name, &head, &cargo).map(|bytes| Some((name, bytes)))
     }
 }
@@ -79,20 +89,43 @@ impl Remote {
         lock(&source).as_ref().map(|(parts, _)| parts.clone()).map_err(Error::clone)
     }
 
-    /// Gives `take` each run, in order.
+    /// Stores one member's rows for the base that is begun while `next` is the next piece.
+    pub fn upload_rows(&self, next: u64, member: usize, runs: Runs) -> Result<Parts> {
+        // If a name is taken, the client's own earlier try did get through.
+        let write = |name: &str, bytes| self.call(|bucket| bucket.create(name, bytes)).map(drop);
+        self.upload(format!("{}-{member}", prefix(next)), runs, write)
+    }
+
+    /// Gives `take` the runs of `groups`, in order. It reads only the parts that have any.
     pub(super) fn download(
         &self,
         parts: &Parts,
+        groups: GroupSet,
         mut take: impl FnMut(StateId, &[u8]) -> Result<()>,
     ) -> Result<()> {
-        let read = |number| self.read::<Vec<RunInfo>>(&parts.name(number));
-        self.in_order(0..parts.count, PART_BYTES as u64, read, |number, (head, cargo)| {
-            let mut rest = &cargo[..];
-            for RunInfo { state, bytes } in head {
-                let missing = || self.damaged(&parts.name(number), "a run is missing");
-                take(state, rest.split_off(..bytes as usize).ok_or_else(missing)?)?;
-            }
+        let wanted = (0..).zip(&parts.groups).filter(|(_, own)| own.overlaps(groups));
+        let names = Vec::from_iter(wanted.map(|(number, _)| parts.name(number)));
+        let read = |at| self.read::<Vec<RunInfo>>(&names[at as usize]);
+        self.in_order(0..names.len() as u64, PART_BYTES as u64, read, |at, (head, cargo)| {
+            self.each_run(&names[at as usize], &head, &cargo, |state, run| {
+                let run = run::only(run, groups);
+                if run.is_empty() { Ok(()) } else { take(state, &run) }
+            })?;
             Ok(true)
+        })
+    }
+
+    /// Cuts the cargo of the object `name` into the runs that its `head` lists.
+    pub(super) fn each_run(
+        &self,
+        name: &str,
+        head: &[RunInfo],
+        mut cargo: &[u8],
+        mut take: impl FnMut(StateId, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        head.iter().try_for_each(|&RunInfo { state, bytes }| {
+            let missing = || self.damaged(name, "a run is missing");
+            take(state, cargo.split_off(..bytes as usize).ok_or_else(missing)?)
         })
     }
 }

@@ -65,15 +65,14 @@ pub(crate) fn create(remote: &Remote, name: &str, folder: &Recovered, runs: Runs
     let write = |name: &str, bytes| remote.call(|bucket| bucket.create(name, bytes)).map(drop);
     let rows = remote.upload(format!("{ROWS}/{name}/{:016x}", random_id()), runs, write)?;
     let ledger = Ledger { link: None, ..folder.ledger().clone() };
-    let base = Base { job: folder.job().to_owned(), id: folder.id(), ledger, rows };
+    let base = Base { job: folder.job().to_owned(), id: folder.id(), ledger, rows: vec![rows] };
     let bytes = encode(&object, &base, &[])?;
     remote.call(|bucket| bucket.create(&object, bytes))?.then_some(()).ok_or_else(taken)
 }
 
 /// The name, txid and size of each.
 pub(crate) fn list(remote: &Remote) -> Result<Vec<(String, u64, u64)>> {
-    let describe =
-        |name: String| find(remote, &name).map(|it| (name, it.ledger.txid, it.rows.bytes));
+    let describe = |name: String| find(remote, &name).map(|it| (name, it.ledger.txid, it.bytes()));
     names(remote)?.into_iter().map(describe).collect()
 }
 

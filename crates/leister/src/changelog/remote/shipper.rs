@@ -1,9 +1,10 @@
 //! The one writer of a remote changelog.
 
 use super::bucket::Remote;
-use super::fetch::{Wanted, expect_same_job, fetch};
+use super::fetch::{Portion, Wanted, expect_same_job, fetch_portion};
 use super::piece::{self, Base, Cargo, Head, Piece, encode};
-use super::rows::{Parts, SNAPSHOTS};
+use super::rows::{self, Parts, SNAPSHOTS};
+use super::share::{self, SHARES};
 use crate::changelog::Recovered;
 use crate::changelog::ledger::{Entry, Ledger, Link};
 use crate::changelog::snapshot::Runs;
@@ -30,7 +31,12 @@ pub(crate) struct Shipper {
     log: Mutex<Log>,
     /// Whether an outage is no longer waited out.
     is_stopping: AtomicBool,
+    /// The leader of a cluster has one, and its pieces hold no runs.
+    herald: Option<Herald>,
 }
+
+/// Hears of each piece once it is durable, in order.
+type Herald = Box<dyn Fn(Link, &[Entry]) + Send + Sync>;
 
 struct Log {
     /// After a failure nobody knows what was written, so that error is final.
@@ -56,7 +62,7 @@ impl Log {
     }
 
     fn note_base(&mut self, number: u64, base: &Base) {
-        (self.base_at, self.base_bytes) = (number, base.rows.bytes);
+        (self.base_at, self.base_bytes) = (number, base.bytes());
         let first = first_needed(&base.ledger).min(number);
         while let Some((_, weight)) = self.weights.pop_front_if(|(number, _)| *number < first) {
             self.freed_weight = weight;
@@ -97,6 +103,16 @@ impl Shipper {
     /// Fences any other writer, and brings the folder up to its last commit. With `fresh`, what the
     /// changelog holds is left to be replaced.
     pub fn take_over(remote: Remote, folder: &mut Recovered, fresh: bool) -> Result<Self> {
+        Self::take_over_portion(remote, folder, fresh, Portion::WHOLE)
+    }
+
+    /// As `take_over`, for a folder that keeps only some key groups.
+    pub fn take_over_portion(
+        remote: Remote,
+        folder: &mut Recovered,
+        fresh: bool,
+        portion: Portion,
+    ) -> Result<Self> {
         if fresh && let Ok(Some(survey)) = remote.survey(true) {
             expect_same_job(&remote, &survey.base.job, folder.job())?;
         }
@@ -113,14 +129,37 @@ impl Shipper {
             freed_weight: 0,
         };
         if !fresh {
-            fetch(&remote, folder, &Wanted::Latest)?;
+            fetch_portion(&remote, folder, &Wanted::Latest, portion)?;
             if let Some(survey) = remote.survey(false)? {
-                survey.sizes.iter().for_each(|(&number, &bytes)| log.note(number, bytes));
+                let shares: u64 = remote.call(|bucket| bucket.list(SHARES))?.values().sum();
+                for (&number, &bytes) in &survey.sizes {
+                    log.note(number, bytes + if number == survey.last.number { shares } else { 0 });
+                }
                 log.note_base(survey.base_at, &survey.base);
                 log.previous = folder.ledger().link;
             }
         }
-        Ok(Self { remote, writer, fence, log: Mutex::new(log), is_stopping: false.into() })
+        Ok(Self {
+            remote,
+            writer,
+            fence,
+            log: Mutex::new(log),
+            is_stopping: false.into(),
+            herald: None,
+        })
+    }
+
+    pub fn with_herald(self, herald: impl Fn(Link, &[Entry]) + Send + Sync + 'static) -> Self {
+        Self { herald: Some(Box::new(herald)), ..self }
+    }
+
+    pub(in crate::changelog) fn leads_cluster(&self) -> bool {
+        self.herald.is_some()
+    }
+
+    /// The number of the next piece.
+    pub fn next(&self) -> Result<u64> {
+        lock(&self.log).next.clone()
     }
 
     pub fn remote(&self) -> &Remote {
@@ -183,6 +222,7 @@ impl Shipper {
              committed is safe there",
             self.remote.location
         ))
+        .fenced()
     }
 
     /// Fails only if another writer is known to have taken over.
@@ -196,7 +236,7 @@ impl Shipper {
 
     /// Stores a snapshot that no piece announces yet. Commits go on meanwhile.
     pub(in crate::changelog) fn upload(&self, runs: Runs) -> Result<Parts> {
-        let prefix = format!("{SNAPSHOTS}/{:020}", lock(&self.log).next.clone()?);
+        let prefix = rows::prefix(self.next()?);
         let write = |name: &str, bytes: Bytes| {
             // If the name is taken, an earlier try did get through.
             self.patiently(|| self.remote.call(|bucket| bucket.create(name, bytes.clone())))
@@ -218,10 +258,18 @@ impl Shipper {
         let pieces = self.remote.pieces()?;
         let old = pieces.range(..first_needed(&base.ledger).min(lock(&self.log).base_at));
         let old = old.filter(|(_, bytes)| **bytes != fence_bytes).map(|(&at, _)| piece::name(at));
-        let parts = self.remote.call(|bucket| bucket.list(SNAPSHOTS))?;
-        let is_ours = |name: &String| name.len() == base.rows.name(0).len();
-        let parts = parts.into_keys().filter(|name| is_ours(name) && *name < base.rows.prefix);
-        let names = Vec::from_iter(parts.chain(old));
+        let mut names = Vec::from_iter(old);
+        let snapshot = base.rows.first().and_then(|it| it.prefix.get(..rows::prefix(0).len()));
+        let shares = share::prefix(self.fence, base.ledger.txid + 1);
+        for (folder, first) in [(SNAPSHOTS, snapshot.unwrap_or_default()), (SHARES, &shares)] {
+            let is_older = |name: &String| {
+                let numbers = name.get(folder.len() + 1..).unwrap_or_default();
+                name.len() > first.len()
+                    && **name < *first
+                    && numbers.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-')
+            };
+            names.extend(self.remote.call(|it| it.list(folder))?.into_keys().filter(is_older));
+        }
         self.remote.call(|bucket| bucket.remove(&names))
     }
 
@@ -279,14 +327,19 @@ impl Turn<'_> {
     /// Returns once the piece is durable. A base whose ledger has no link stands for this piece.
     pub fn ship(
         &mut self,
-        entries: Vec<Entry>,
-        cargo: Cargo,
+        mut entries: Vec<Entry>,
+        mut cargo: Cargo,
         mut base: Option<&mut Base>,
         is_last: bool,
     ) -> Result<Link> {
-        let (Shipper { remote, writer, .. }, log) = (self.shipper, &mut *self.log);
+        let (Shipper { remote, writer, herald, .. }, log) = (self.shipper, &mut *self.log);
         let link = Link { number: log.next.clone()?, writer: *writer };
         base.iter_mut().for_each(|base| _ = base.ledger.link.get_or_insert(link));
+        let mut shared_bytes = 0;
+        for record in entries.iter_mut().filter_map(Entry::as_commit).filter(|_| herald.is_some()) {
+            (record.runs, record.growth, cargo.runs) = Default::default();
+            shared_bytes += record.shares.iter().map(|share| share.bytes).sum::<u64>();
+        }
         let output = cargo.output.into_iter().flatten();
         let size = |parts: &[Vec<u8>]| parts.iter().map(|part| part.len() as u64).sum();
         let head = Head::Piece(Box::new(Piece {
@@ -319,7 +372,10 @@ impl Turn<'_> {
         log.next =
             if is_last { Err(Error::failed("the job has ended")) } else { Ok(link.number + 1) };
         log.previous = Some(link);
-        log.note(link.number, bytes.len() as u64);
+        log.note(link.number, bytes.len() as u64 + shared_bytes);
+        if let (Some(herald), Head::Piece(piece)) = (herald, &head) {
+            herald(link, &piece.entries);
+        }
         base.into_iter().for_each(|base| log.note_base(link.number, base));
         Ok(link)
     }

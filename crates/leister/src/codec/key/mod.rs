@@ -2,10 +2,13 @@
 //!
 //! Every item starts with a tag. Integers of all widths share one form, so a key type can widen.
 
+mod groups;
 mod read;
 #[cfg(test)]
 mod tests;
 mod write;
+
+pub(crate) use groups::{GroupSet, Owners};
 
 use super::untyped::Untyped;
 use crate::error::{Error, Result};
@@ -134,13 +137,6 @@ pub(crate) fn group_in(row: &[u8]) -> u16 {
     row.first_chunk().map_or(0, |group| u16::from_be_bytes(*group))
 }
 
-/// The key groups of one of `partitions`.
-pub(crate) fn groups_of(partition: usize, partitions: usize) -> std::ops::Range<u16> {
-    let first =
-        |partition: usize| (partition * usize::from(KEY_GROUPS)).div_ceil(partitions) as u16;
-    first(partition)..first(partition + 1)
-}
-
 /// Appends a namespace or an entry's key to a row.
 #[inline]
 pub(crate) fn extend_row<K: Serialize + ?Sized>(part: &K, row: &mut Vec<u8>) -> Result<()> {
@@ -159,12 +155,6 @@ fn expect_short(row: &[u8]) -> Result<()> {
 /// Sorts after every row that starts with `prefix`, and before all later ones.
 pub(crate) fn end_of(prefix: &[u8]) -> Vec<u8> {
     [prefix, &[u8::MAX]].concat()
-}
-
-/// Which of `partitions` owns a key group. Each owns one unbroken range of groups.
-#[inline]
-pub(crate) fn owner_of(group: u16, partitions: usize) -> usize {
-    usize::from(group) * partitions / usize::from(KEY_GROUPS)
 }
 
 /// Takes one key off the front of `bytes`.

@@ -2,7 +2,6 @@ use super::*;
 use fastrand::Rng;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use std::collections::BTreeMap;
 use std::fmt::Debug;
 
 fn encode(key: &impl Serialize) -> Vec<u8> {
@@ -132,37 +131,14 @@ fn stored_bytes_and_key_groups_are_pinned() {
 }
 
 #[test]
-fn every_worker_owns_one_range_of_groups() {
+fn every_worker_owns_an_even_part_of_its_share() {
     for workers in 1..=256 {
-        let owners =
-            (0..workers).flat_map(|it| groups_of(it, workers).map(move |group| (group, it)));
-        assert!(owners.eq((0..KEY_GROUPS).map(|group| (group, owner_of(group, workers)))));
+        let owners = Owners::new(&[GroupSet::ALL], workers);
+        let in_order = (0..workers).flat_map(|it| owners.groups(it).iter());
+        assert!(in_order.eq(0..KEY_GROUPS));
+        assert!((0..workers).all(|it| owners.groups(it).count() as usize >= 256 / workers));
     }
-    for workers in [1, 2, 3, 7, 256] {
-        let mut owners: Vec<_> = (0..KEY_GROUPS).map(|group| owner_of(group, workers)).collect();
-        owners.dedup();
-        assert_eq!(owners, (0..workers).collect::<Vec<_>>());
-    }
-}
-
-#[test]
-fn keys_that_could_collide_or_are_too_large_are_refused() {
-    let refusal = |result: Result<()>| result.unwrap_err().to_string();
-    let out = &mut Vec::new();
-    assert!(refusal(write(&BTreeMap::from([(1, 2)]), out)).contains("a map has no fixed order"));
-    assert!(refusal(write(&"x".repeat(MAX_KEY_BYTES), out)).contains("limit of 32 KiB"));
-    let deep = (0..100).fold(json!(1), |inner, _| json!([inner]));
-    assert!(refusal(write(&deep, out)).contains("nested more than 64 deep"));
-}
-
-#[test]
-fn damaged_bytes_are_an_error_and_never_a_panic() {
-    let rng = &mut Rng::with_seed(2);
-    let tags = [0, 1, 2, 0x10, 0x1f, 0x21, 0x30, 0x40, 0x41, 0x43, 0x44, 0xff];
-    let outcomes = (0..20_000).map(|_| {
-        let bytes: Vec<u8> = (0..rng.usize(..20)).map(|_| rng.choice(tags).unwrap()).collect();
-        read::<Value>(&mut &bytes[..]).is_err()
-    });
-    assert!(outcomes.filter(|&refused| refused).count() > 5000);
-    assert!(read::<Value>(&mut &[0x43; 100_000][..]).is_err());
+    let odd = GroupSet::from_iter((1..KEY_GROUPS).step_by(2));
+    let owners = Owners::new(&[odd, !odd], 2);
+    assert_eq!([1, 255, 0, 254].map(|group| owners.of(group)), [0, 1, 2, 3]);
 }

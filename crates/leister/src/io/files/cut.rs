@@ -32,6 +32,9 @@ pub struct FileSplit {
     /// Those bytes, unless the split has been read back from the changelog.
     #[serde(skip)]
     pub(super) held: Option<Arc<Vec<u8>>>,
+    /// The same, on their way to another member of a cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) sent: Option<serde_bytes::ByteBuf>,
 }
 
 pub(super) fn tail_hash(split: &[u8]) -> u64 {
@@ -104,6 +107,7 @@ pub(super) fn cut(
             layout,
             unpacked_line: None,
             held: None,
+            sent: None,
         });
         start = end;
     }

@@ -156,6 +156,11 @@ impl<F: Decoder> Spout for Input<F> {
         self.format.decode(&Piece { bytes: &bytes, path: &path, layout, is_first }, out)
     }
 
+    fn portable(&self, split: &FileSplit) -> Option<FileSplit> {
+        let sent = split.held.as_ref().map(|bytes| bytes.to_vec().into());
+        Some(FileSplit { sent, ..split.clone() })
+    }
+
     fn trace(&self, split: &FileSplit, numbers: &[usize]) -> Vec<Origin> {
         let Ok((bytes, path)) = self.load(split) else { return Vec::new() };
         let Ok(line) = self.first_line(split, &path) else { return Vec::new() };
@@ -286,8 +291,10 @@ impl<F: Decoder> Input<F> {
 
     /// A split's bytes and the file they were in, which may have been rotated since the plan.
     fn load(&self, split: &FileSplit) -> Result<(Arc<Vec<u8>>, PathBuf)> {
-        if let Some(bytes) = &split.held {
-            return Ok((bytes.clone(), split.path.clone()));
+        if let Some(bytes) =
+            split.held.clone().or_else(|| Some(split.sent.as_ref()?.to_vec().into()))
+        {
+            return Ok((bytes, split.path.clone()));
         }
         let read = |path: &Path| {
             let bytes = match split.unpacked_line {

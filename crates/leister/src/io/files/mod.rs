@@ -44,6 +44,7 @@ pub use format::{Csv, Format, JsonLines, PlainText};
 pub use input::Input;
 pub use json_input::JsonRecords;
 pub use lines::Lines;
+pub(crate) use output::Desk;
 pub use output::Output;
 
 use crate::codec::Record;

@@ -21,6 +21,8 @@ const ROLL_BYTES: u64 = 128 << 20;
 const UNFINISHED: &str = ".unfinished";
 /// Comes before that in the name of a file that is in its final form.
 const PACKED: &str = ".packed";
+/// Comes between an export's name and its writer.
+const DRAFT: &str = ".draft-";
 
 /// A folder that a job writes into.
 ///
@@ -37,6 +39,15 @@ pub struct OutputPosition {
     finished_files: u64,
     /// The committed length of the next file.
     bytes: u64,
+}
+
+/// Who writes an export.
+#[derive(Clone, Copy)]
+pub(crate) struct Desk<'a> {
+    pub disk: &'a Disk,
+    /// With a remote changelog, a number that is higher than any earlier run's.
+    pub writer: u64,
+    pub expect_unfenced: &'a dyn Fn() -> Result<()>,
 }
 
 impl<F: Named> Output<F> {
@@ -136,14 +147,22 @@ impl<F: Named> Output<F> {
         &self,
         name: &str,
         mut rows: impl Iterator<Item = Result<T>>,
-        disk: &Disk,
+        Desk { disk, writer, expect_unfenced }: Desk,
     ) -> Result<u64>
     where
         F: Format<T>,
     {
         disk.create_dir(&self.folder)?;
-        let path = self.folder.join(self.export_file(name));
-        let encoded = self.folder.join(format!(".{name}.encoded"));
+        // Either a fenced process finds out below, or its draft is there for the new one to remove.
+        for file in disk.list(&self.folder)? {
+            let rest = file.trim_start_matches('.').strip_prefix(&format!("{name}{DRAFT}"));
+            let author = rest.and_then(|rest| rest.split('.').next()?.parse::<u64>().ok());
+            if author.is_some_and(|author| author < writer || writer == 0) {
+                disk.remove(&self.folder.join(file))?;
+            }
+        }
+        let path = self.folder.join(format!(".{name}{DRAFT}{writer}"));
+        let encoded = self.folder.join(format!(".{name}{DRAFT}{writer}.encoded"));
         let count = disk.replace(if self.format.packs() { &encoded } else { &path }, |file| {
             let (mut count, mut bytes) = (0, self.format.header().to_vec());
             loop {
@@ -160,7 +179,8 @@ impl<F: Named> Output<F> {
         if self.format.packs() {
             self.pack(disk, &encoded, &path)?;
         }
-        Ok(count)
+        expect_unfenced()?;
+        disk.rename(&path, &self.folder.join(self.export_file(name))).map(|()| count)
     }
 
     fn pack(&self, disk: &Disk, encoded: &Path, path: &Path) -> Result<()> {

@@ -163,7 +163,17 @@ impl Unpacker {
             let (unpacked_line, held) = (Some(line), Some(Arc::new(bytes)));
             plan.add(
                 name,
-                FileSplit { path, id: file.id, start, end, tail_hash, layout, unpacked_line, held },
+                FileSplit {
+                    path,
+                    id: file.id,
+                    start,
+                    end,
+                    tail_hash,
+                    layout,
+                    unpacked_line,
+                    held,
+                    sent: None,
+                },
             );
         }
         progress.is_done = cursor.feed.waiting().is_empty() && matches!(cursor.end, Some(Ok(())));

@@ -100,6 +100,12 @@ pub trait Spout: Send + Sync + 'static {
         batch: &BatchInfo,
     ) -> Result<()>;
 
+    /// The split in a form that another member of a cluster can read, or `None` to have it read
+    /// where it was planned. By default only a transactional spout's splits go elsewhere.
+    fn portable(&self, split: &Self::Split) -> Option<Self::Split> {
+        (self.replay() == Replay::Transactional).then(|| split.clone())
+    }
+
     /// Checks the spout's settings, before the job writes anything.
     fn open(&self, context: &SpoutContext) -> Result<()> {
         let _ = context;

@@ -38,8 +38,7 @@ pub(crate) trait AnyState: Any {
 }
 
 pub(crate) fn schedule(name: &str, setup: &Setup) -> Result<Schedule> {
-    let groups = key::groups_of(setup.partition, setup.partitions);
-    Schedule::new(setup.shared.state_id(name)?, groups, &setup.shared.storage.view())
+    Schedule::new(setup.shared.state_id(name)?, setup.own_groups(), &setup.shared.storage.view())
 }
 
 impl<V: Record> Kept<V> {
@@ -56,8 +55,8 @@ impl<V: Record> Kept<V> {
             Backend::Memory => usize::MAX,
             _ => shared.budget.table_bytes,
         };
-        let claim =
-            Claim::new(shared.table_pool.clone(), budget_bytes, tables.count() * setup.partitions);
+        let claims = tables.count() * setup.partitions.min(shared.layout.threads);
+        let claim = Claim::new(shared.table_pool.clone(), budget_bytes, claims);
         let (state, view) = (shared.state_id(name)?, shared.storage.view());
         let table = Table::new(state, codec, ttl.is_some(), &view, claim)?;
         let ttl = ttl.map(|ttl| schedule(&format!("{name}{EXPIRY}"), setup).map(|it| (ttl, it)));
@@ -129,7 +128,7 @@ pub(crate) struct Broadcast<K, V> {
     pub entries: BTreeMap<Vec<u8>, (K, V)>,
     /// The index of the state that holds the rows.
     state: usize,
-    own_groups: std::ops::Range<u16>,
+    own_groups: key::GroupSet,
 }
 
 pub(crate) trait AnyBroadcast: Any {
@@ -143,13 +142,13 @@ pub(crate) trait AnyBroadcast: Any {
 
 impl<K: Key, V: Data> Broadcast<K, V> {
     pub fn new(name: &str, state: usize, setup: &Setup) -> Result<Self> {
-        let (mut entries, view) = (BTreeMap::new(), setup.shared.storage.view());
+        let (mut entries, view) = (BTreeMap::new(), setup.shared.whole_view());
         for row in view.rows(setup.shared.state_id(name)?, |bytes| value::decode::<V>(bytes))? {
             let ((key, value), mut bytes) = (row?, Vec::new());
             key::write::<K>(&key, &mut bytes)?;
             entries.insert(bytes, (key, value));
         }
-        Ok(Self { entries, state, own_groups: key::groups_of(setup.partition, setup.partitions) })
+        Ok(Self { entries, state, own_groups: setup.own_groups() })
     }
 }
 
@@ -162,7 +161,7 @@ impl<K: Key, V: Data> AnyBroadcast for Broadcast<K, V> {
     ) -> Result<()> {
         let (rows, mut row) = (&mut downcast::<V>(&mut *states[self.state]).rows, Vec::new());
         for (key, value) in records::<(K, Option<V>)>(chunk).drain(..) {
-            if self.own_groups.contains(&key::write_row(&key, &mut row)?) {
+            if self.own_groups.contains(key::write_row(&key, &mut row)?) {
                 rows.update(&row, at, |stored| stored.clone_from(&value))?;
             }
             match value {

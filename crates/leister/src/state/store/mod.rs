@@ -69,7 +69,7 @@ pub(super) trait Store: Send + Sync {
     }
 }
 
-pub(super) trait Reader: Send + Sync {
+pub(crate) trait Reader: Send + Sync {
     /// Appends the row's value to `value`, and says whether there is one.
     fn get(&self, state: StateId, key: &[u8], value: &mut Vec<u8>) -> Result<bool>;
     fn range(&self, state: StateId, from: &[u8], to: Option<&[u8]>) -> Result<Box<dyn Cursor>>;
