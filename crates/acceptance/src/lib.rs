@@ -7,6 +7,7 @@ pub mod http;
 pub mod kafka;
 pub mod log;
 pub mod machines;
+pub mod nexmark;
 pub mod process;
 pub mod s3;
 pub mod sandbox;

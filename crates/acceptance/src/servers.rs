@@ -48,7 +48,8 @@ pub(crate) fn free_port() -> u16 {
     std::iter::repeat_with(|| fastrand::u16(12_000..32_000)).find(is_free).unwrap()
 }
 
-pub(crate) fn program(name: &str) -> PathBuf {
+/// Where a program is installed.
+pub fn program(name: &str) -> PathBuf {
     let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
     let folders: Vec<_> =
         std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect();

@@ -27,6 +27,7 @@
 mod address;
 #[cfg(feature = "kafka")]
 pub mod kafka;
+mod lookup;
 #[cfg(feature = "memcached")]
 mod memcached;
 #[cfg(feature = "postgres")]
@@ -41,6 +42,7 @@ mod tls;
 pub mod internal {
     #[cfg(feature = "kafka")]
     pub use crate::kafka::topic::check_topic;
+    pub use crate::lookup::TableLookup;
     pub use crate::table::{Change, TableShape, TableSink, with_login};
 }
 

@@ -2,11 +2,13 @@
 
 use crate::connectors::Connector;
 use crate::plan::describe;
-use crate::plan::relation::{Node, Relation};
+use crate::plan::node::{Gives, Method, Node};
+use crate::plan::relation::Relation;
 use crate::plan::{Plan, Target};
 use crate::run::nodes::Nodes;
 use leister::internal::Fate;
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 struct Report<'a> {
     nodes: Nodes<'a>,
@@ -66,7 +68,7 @@ impl Report<'_> {
                 )
             }
             Node::Join(join) => {
-                let ([left, right], (lower, upper)) = (&join.sides, join.bounds_ms);
+                let [left, right] = &join.sides;
                 let kind = [["inner", "right"], ["left", "full"]][usize::from(left.is_kept)]
                     [usize::from(right.is_kept)];
                 let keys = format!(
@@ -74,15 +76,54 @@ impl Report<'_> {
                     left.input.texts(&left.keys),
                     right.input.texts(&right.keys)
                 );
+                let kind = match join.gives {
+                    Gives::Pairs => kind,
+                    Gives::Matched => "semi",
+                    Gives::Unmatched => "anti",
+                };
+                let condition = join
+                    .condition
+                    .iter()
+                    .map(|(pairs, it)| format!(" and {}", describe::expression(it, &pairs.slots)));
+                let method = match &join.method {
+                    Method::Interval(lower, upper) => {
+                        format!(", the second {lower} to {upper} ms after the first [{name}]")
+                    }
+                    Method::Window => format!(", at the end of each window [{name}]"),
+                    Method::Regular => format!(" [{name}]"),
+                    Method::Versions { by_clock: true, .. } => {
+                        format!(", the second as it is now [{name}]")
+                    }
+                    Method::Versions { .. } => {
+                        format!(", the second as it was at the time of the first [{name}]")
+                    }
+                    Method::Lookup(table) => {
+                        format!(", looked up in {}", table.connector.describe())
+                    }
+                };
+                format!("{kind} join on {keys}{}{method}", String::from_iter(condition))
+            }
+            Node::Rank(rank) => {
+                let (input, ranking) = (&rank.input, &rank.ranking);
+                let keys = (!ranking.partition.is_empty())
+                    .then(|| format!(" for each {}", input.texts(&ranking.partition)));
                 format!(
-                    "{kind} join on {keys}, the second {lower} to {upper} ms after the first \
-                     [{name}]"
+                    "the first {} by {}{} [{name}]",
+                    rank.limit,
+                    input.order_text(&ranking.order),
+                    keys.unwrap_or_default()
+                )
+            }
+            Node::Over(over) => {
+                format!(
+                    "{} [{name}]",
+                    relation.texts(&Vec::from_iter(over.calls.iter().map(|call| call.2)))
                 )
             }
         };
-        let is_new = self.shown.insert(node) || node.inputs().is_empty();
+        let is_new = self.shown.insert(node) || node.inputs(None).is_empty();
         self.line(depth, &if is_new { text } else { text + ", as above" });
-        node.inputs()
+        node.inputs(None)
             .into_iter()
             .filter(|_| is_new)
             .for_each(|(input, _)| self.relation(input, depth + 1));
@@ -94,19 +135,37 @@ impl Report<'_> {
     }
 
     fn unbounded(&self, plan: &Plan) -> Vec<String> {
-        let groups = self.nodes.all.iter().filter_map(|node| {
-            let Node::Groups(groups) = node else { return None };
-            let grows_with =
-                match (groups.keys > 0, groups.calls.iter().any(|(call, _)| call.is_distinct)) {
-                    _ if groups.window.is_some() || !plan.settings.state_ttl.is_zero() => {
-                        return None;
-                    }
-                    (false, false) => return None,
-                    (_, true) => "each group and each DISTINCT value".into(),
-                    (true, false) => {
-                        format!("each {}", groups.input.texts(&groups.input.output[..groups.keys]))
-                    }
-                };
+        let has_ttl = !plan.settings.state_ttl.is_zero();
+        let states = self.nodes.all.iter().filter_map(|node| {
+            let each = |input: &Relation, keys: &[usize]| {
+                (!keys.is_empty()).then(|| format!("each {}", input.texts(keys)))
+            };
+            let grows_with = match node {
+                Node::Join(join) if let Method::Versions { by_clock, .. } = join.method => {
+                    let keys = each(&join.sides[1].input, &join.sides[1].keys)
+                        .filter(|_| !(by_clock && has_ttl))?;
+                    return Some(format!("{}: the current row for {keys}", self.nodes.name(node)?));
+                }
+                _ if has_ttl => return None,
+                Node::Groups(groups) if groups.keeps_values() => match groups.input.change {
+                    None => "each group and each DISTINCT value".into(),
+                    Some(_) => "each group and each value that could be taken back".into(),
+                },
+                Node::Groups(it) if it.window.is_none() => {
+                    each(&it.input, &it.input.output[..it.keys])?
+                }
+                Node::Join(join) if let Method::Regular = join.method => {
+                    "each row of both sides".into()
+                }
+                Node::Rank(rank) if rank.input.change.is_some() => "each row of its input".into(),
+                Node::Rank(rank) if rank.window.is_none() => {
+                    each(&rank.input, &rank.ranking.partition)?
+                }
+                Node::Over(over) if over.reach_ms().is_none() => {
+                    each(&over.input, &over.partition)?
+                }
+                _ => return None,
+            };
             Some(format!(
                 "{}: a row for {grows_with}; use a window, or SET 'table.exec.state.ttl'",
                 self.nodes.name(node)?
@@ -117,6 +176,7 @@ impl Report<'_> {
                 Target::Table(table) if matches!(table.connector, Connector::Files(..)) => {
                     &table.schema.name
                 }
+                Target::Table(table) if output.has_rivals() && !has_ttl => &table.schema.name,
                 Target::Table(_) => return None,
                 Target::View(name) => name,
                 Target::Screen => "the SELECT",
@@ -124,14 +184,27 @@ impl Report<'_> {
             let key = output.key.as_ref().filter(|key| !key.is_empty())?;
             Some(format!("{name}: the current row for each {}", output.relation.texts(key)))
         });
-        let keyed = self
-            .nodes
-            .tables()
-            .filter(|it| it.connector.updates() && plan.settings.state_ttl.is_zero());
-        let tables = keyed.filter_map(|table| {
-            Some(format!("{}: the current row for each key", table.schema.rows_state()?))
+        // A temporal join reads a table's messages, and not its rows.
+        let inputs = self.nodes.all.iter().flat_map(|node| {
+            let is_temporal =
+                matches!(node, Node::Join(it) if matches!(it.method, Method::Versions { .. }));
+            node.inputs(None)
+                .into_iter()
+                .take(if is_temporal { 1 } else { usize::MAX })
+                .map(|it| it.0)
         });
-        tables.chain(groups).chain(outputs).collect()
+        let read = BTreeSet::from_iter(
+            inputs.chain(plan.outputs.iter().map(|it| &it.relation)).map(|it| Rc::as_ptr(&it.node)),
+        );
+        let tables = self.nodes.all.iter().filter_map(|&node| match node {
+            Node::Table(table)
+                if table.connector.updates() && read.contains(&std::ptr::from_ref(node)) =>
+            {
+                Some(format!("{}: the current row for each key", table.schema.rows_state()?))
+            }
+            _ => None,
+        });
+        tables.chain(states).chain(outputs).collect()
     }
 }
 

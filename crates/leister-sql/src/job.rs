@@ -1,6 +1,7 @@
 //! A SQL file that has been read and planned.
 
 use crate::connectors::Connector;
+use crate::functions::own::OwnFunctions;
 use crate::mistake::Mistake;
 use crate::plan::describe::plain_name;
 use crate::plan::{Plan, Target};
@@ -38,8 +39,18 @@ impl SqlJob {
         text: &str,
         variables: &BTreeMap<String, String>,
     ) -> Result<Self> {
+        Self::plan(name, file, text, variables, &OwnFunctions::new())
+    }
+
+    pub(crate) fn plan(
+        name: &str,
+        file: &str,
+        text: &str,
+        variables: &BTreeMap<String, String>,
+        functions: &OwnFunctions,
+    ) -> Result<Self> {
         let planned =
-            statements::parse(text, variables).and_then(Plan::new).and_then(
+            statements::parse(text, variables).and_then(|it| Plan::new(it, functions)).and_then(
                 |plan| match Nodes::of(&plan)
                     .tables()
                     .filter(|table| matches!(table.connector, Connector::Stdin(_)))
@@ -70,6 +81,10 @@ impl SqlJob {
     /// Whether it has a bare `SELECT`.
     pub fn prints(&self) -> bool {
         self.plan.outputs.iter().any(|output| matches!(output.target, Target::Screen))
+    }
+
+    pub(crate) fn sets_run_options(&self) -> bool {
+        self.plan.settings.name.is_some() || self.plan.settings.workers.is_some()
     }
 
     /// The run options that it sets.

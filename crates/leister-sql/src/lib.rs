@@ -1,8 +1,29 @@
-//! Flink's SQL dialect for the `leister` command.
+//! Flink's SQL dialect for Leister, in a Rust program. The `leister` command runs the same SQL.
 //!
-//! It has no public API: what the command needs is hidden, and their versions are locked together.
+//! ```
+//! use leister::{Options, Topology};
+//! use leister_sql::Sql;
+//!
+//! let topology = Topology::new("initials");
+//! Sql::new(
+//!     "CREATE MATERIALIZED VIEW people AS
+//!      SELECT INITIAL(name) AS letter, COUNT(*) AS n
+//!      FROM (VALUES ('ann'), ('al'), ('bo')) AS t (name) GROUP BY INITIAL(name)",
+//! )
+//! .function("initial", |name: String| name.chars().next().map(String::from))
+//! .add_to(&topology)?;
+//!
+//! # let state = tempfile::tempdir()?;
+//! let job = topology.start(Options::new().state(state.path()))?;
+//! job.wait()?;
+//! let row: Option<serde_json::Value> = job.get("people", "a")?;
+//! assert_eq!(row.unwrap()["n"], 2);
+//! # Ok::<(), leister::Error>(())
+//! ```
 
 // The layers, from the top. Each imports only from those below it.
+mod library;
+
 mod export;
 mod job;
 
@@ -22,6 +43,9 @@ mod data;
 
 mod mistake;
 
+pub use library::{ScalarFunction, Sql, SqlType};
+
+// What the command needs. Their versions are locked together.
 #[doc(hidden)]
 pub use export::{ExportFormat, export};
 #[doc(hidden)]

@@ -52,6 +52,8 @@ struct Details {
     firm: bool,
     /// Another writer has taken over the changelog.
     fenced: bool,
+    /// A store has turned the request down, which is an outage once it has worked.
+    refusal: bool,
 }
 
 impl Error {
@@ -68,6 +70,7 @@ impl Error {
             origin: None,
             firm: false,
             fenced: false,
+            refusal: false,
         }))
     }
 
@@ -183,6 +186,15 @@ impl Error {
     pub(crate) fn fenced(mut self) -> Self {
         self.0.fenced = true;
         self
+    }
+
+    pub(crate) fn refusal(mut self) -> Self {
+        self.0.refusal = true;
+        self
+    }
+
+    pub(crate) fn is_refusal(&self) -> bool {
+        self.0.refusal
     }
 
     pub(crate) fn is_fenced(&self) -> bool {

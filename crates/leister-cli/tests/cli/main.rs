@@ -2,10 +2,12 @@
 
 mod command;
 mod databases;
+mod differential;
 mod edits;
 mod files;
 mod folder;
 mod kafka;
+mod nexmark;
 mod refusals;
 mod tools;
 mod upkeep;

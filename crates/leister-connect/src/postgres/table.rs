@@ -1,7 +1,8 @@
 //! Rows in a table that the user has made. Its stamp is a row of `leister_sinks`.
 
 use super::Postgres;
-use crate::table::{Change, Stamp, TableShape, TableWriter};
+use crate::lookup::TableReader;
+use crate::table::{Cells, Change, Stamp, TableShape, TableWriter};
 use leister::{Error, Result};
 use serde_json::{Map, Value};
 use tokio_postgres::types::Type;
@@ -88,6 +89,36 @@ impl Postgres {
             }
         }
         Ok(())
+    }
+}
+
+impl TableReader for Postgres {
+    /// Values come as JSON spells them, which no setting of the server changes.
+    fn look_up(&mut self, shape: &TableShape, keys: &[Vec<String>]) -> Result<Vec<(usize, Cells)>> {
+        let (table, columns) = self.find(shape)?;
+        let key = Vec::from_iter(shape.key.iter().map(|&at| &columns[at]));
+        let values = columns.iter().map(|name| format!("to_json(own.{}) #>> '{{}}'", quoted(name)));
+        let equal = key.iter().map(|name| format!("own.{0} = (wanted.key).{0}", quoted(name)));
+        let select = format!(
+            "SELECT wanted.number, {} FROM (SELECT json_populate_record(NULL::{table}, value) AS \
+             key, ordinality AS number FROM json_array_elements($1::json) WITH ORDINALITY OFFSET 0) \
+             wanted JOIN {table} own ON {}",
+            Vec::from_iter(values).join(", "),
+            Vec::from_iter(equal).join(" AND ")
+        );
+        let object = |parts: &Vec<String>| {
+            Map::from_iter(
+                key.iter().zip(parts).map(|(name, it)| (name.to_string(), (&**it).into())),
+            )
+        };
+        let json = Value::from_iter(keys.iter().map(object)).to_string();
+        let rows = self.query(&select, &[(&json, Type::TEXT)])?;
+        let row = |row: &_| {
+            let cells =
+                (1..=columns.len()).map(|at| self.column(row, at)).collect::<Result<_>>()?;
+            Ok((self.column::<i64>(row, 0)? as usize - 1, cells))
+        };
+        rows.ok_or_else(|| Error::retry(format!("{table} has gone")))?.iter().map(row).collect()
     }
 }
 

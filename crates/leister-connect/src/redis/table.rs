@@ -2,10 +2,12 @@
 
 use super::{Redis, failure};
 use crate::address::Address;
+use crate::lookup::TableReader;
 use crate::overtaken;
-use crate::table::{Change, Stamp, TableShape, TableWriter};
+use crate::table::{Cells, Change, Stamp, TableShape, TableWriter};
 use leister::{Error, Result};
 use redis::Pipeline;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 pub(crate) struct RedisTable {
@@ -17,9 +19,40 @@ fn stamp_key(shape: &TableShape) -> String {
     format!("leister.sink:{}", shape.name)
 }
 
+/// In a key of several parts, a colon that is data has a backslash before it.
+fn row_key(shape: &TableShape, parts: Vec<&str>) -> String {
+    let escape = |part: &str| match shape.key.len() {
+        1 => part.into(),
+        _ => part.replace('\\', "\\\\").replace(':', "\\:"),
+    };
+    format!("{}:{}", shape.name, Vec::from_iter(parts.into_iter().map(escape)).join(":"))
+}
+
 impl RedisTable {
     pub fn connect(address: Arc<Address>) -> Result<Self> {
         Ok(Self { redis: Redis::connect(address)?, transaction: None })
+    }
+}
+
+impl TableReader for RedisTable {
+    /// A hash need not repeat its key among its fields.
+    fn look_up(&mut self, shape: &TableShape, keys: &[Vec<String>]) -> Result<Vec<(usize, Cells)>> {
+        let (mut commands, Redis { address, connection, .. }) = (redis::pipe(), &mut self.redis);
+        for key in keys {
+            commands.hgetall(row_key(shape, key.iter().map(String::as_str).collect()));
+        }
+        let hashes: Vec<HashMap<String, String>> =
+            commands.query(connection).map_err(|error| failure(address, error))?;
+        let row = |(index, mut hash): (usize, HashMap<_, _>)| {
+            let mut cells = Cells::from_iter(shape.columns.iter().map(|name| hash.remove(name)));
+            shape
+                .key
+                .iter()
+                .zip(&keys[index])
+                .for_each(|(&at, part)| cells[at] = Some(part.clone()));
+            (index, cells)
+        };
+        Ok(hashes.into_iter().enumerate().filter(|(_, hash)| !hash.is_empty()).map(row).collect())
     }
 }
 
@@ -56,19 +89,7 @@ impl TableWriter for RedisTable {
     fn apply(&mut self, shape: &TableShape, changes: &[Change], stamp: Stamp) -> Result<()> {
         let transaction = self.transaction.insert(redis::pipe()).atomic();
         for change in changes {
-            // In a key of several parts, a colon that is data has a backslash before it.
-            let escape = |part: &str| {
-                if shape.key.len() == 1 {
-                    part.into()
-                } else {
-                    part.replace('\\', "\\\\").replace(':', "\\:")
-                }
-            };
-            let key = format!(
-                "{}:{}",
-                shape.name,
-                Vec::from_iter(change.key(shape).into_iter().map(escape)).join(":")
-            );
+            let key = row_key(shape, change.key(shape));
             transaction.del(&key).ignore();
             if let Change::Put(cells) = change {
                 let fields = shape

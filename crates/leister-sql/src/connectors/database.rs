@@ -1,22 +1,32 @@
 //! Tables in PostgreSQL and Redis.
 
 use super::Schema;
+use super::lookup::{Caching, Lookup};
 use super::options::Options;
 use crate::data::types::Type;
 use crate::data::{Row, Value, json, text};
 use crate::mistake::{Mistake, Result, refuse};
+use jiff::tz::TimeZone;
 use leister::Stream;
 use leister_connect::Database;
-use leister_connect::internal::{Change, TableShape, TableSink, with_login};
+use leister_connect::internal::{Change, TableLookup, TableShape, TableSink, with_login};
 
 pub(crate) struct Target {
     database: Database,
     shape: TableShape,
     types: Vec<Type>,
+    is_redis: bool,
+    caching: Option<Caching>,
+    zone: TimeZone,
 }
 
 impl Target {
-    pub(super) fn new(connector: &str, schema: &Schema, options: &mut Options) -> Result<Self> {
+    pub(super) fn new(
+        connector: &str,
+        schema: &Schema,
+        options: &mut Options,
+        zone: &TimeZone,
+    ) -> Result<Self> {
         let is_redis = connector == "redis";
         let (schemes, example) = match is_redis {
             true => (["redis://", "rediss://"], "redis://HOST:6379"),
@@ -43,7 +53,39 @@ impl Target {
             columns: schema.physical().map(|it| it.name.clone()).collect(),
             key: schema.key.clone(),
         };
-        Ok(Self { database, shape, types: schema.physical().map(|it| it.ty.clone()).collect() })
+        let (types, caching) =
+            (schema.physical().map(|it| it.ty.clone()).collect(), Caching::new(options)?);
+        Ok(Self { database, shape, types, is_redis, caching, zone: zone.clone() })
+    }
+
+    /// Whether rows can be looked up by their primary key only.
+    pub fn needs_key(&self) -> bool {
+        self.is_redis
+    }
+
+    /// Looks rows up by the columns at the places `key`.
+    pub fn lookup(&self, key: &[usize]) -> Lookup {
+        let shape = TableShape { key: key.to_vec(), ..self.shape.clone() };
+        let types = Vec::from_iter(key.iter().map(|&at| self.types[at].clone()));
+        let spell = move |key: &Value| {
+            key.key_parts(types.len())
+                .iter()
+                .zip(&types)
+                .filter_map(|(it, ty)| cell(it, ty))
+                .collect()
+        };
+        Lookup {
+            columns: shape.columns.iter().cloned().zip(self.types.clone()).collect(),
+            table: TableLookup::new(&self.database, shape),
+            spell: Box::new(spell),
+            reading: text::Reading {
+                zone: self.zone.clone(),
+                habits: Default::default(),
+                format: None,
+            },
+            caching: self.caching,
+            cache: Default::default(),
+        }
     }
 
     pub(super) fn describe(&self) -> String {

@@ -4,6 +4,7 @@ mod database;
 mod datagen;
 mod formats;
 pub(crate) mod kafka;
+pub(crate) mod lookup;
 mod messages;
 mod object;
 mod options;
@@ -124,7 +125,7 @@ impl Connector {
                 &mut options,
                 zone,
             )?)),
-            _ => Self::Database(database::Target::new(name, schema, &mut options)?),
+            _ => Self::Database(database::Target::new(name, schema, &mut options, zone)?),
         };
         if matches!(&connector, Self::Stdin(format) if format.name() == "parquet") {
             refuse!("Parquet cannot be read from a pipe; give a path");
@@ -141,6 +142,11 @@ impl Connector {
     pub fn expect_readable(&self, schema: &Schema) -> Result<()> {
         match self {
             Self::Files(..) | Self::Stdin(_) | Self::Datagen(_) | Self::Kafka(_) => Ok(()),
+            Self::Database(_) => refuse!(
+                "{} is in a database, so it can be inserted into, or joined FOR SYSTEM_TIME AS OF \
+                 a PROCTIME() column",
+                schema.name
+            ),
             _ => refuse!(
                 "{} can only be inserted into, since it is {}",
                 schema.name,

@@ -10,5 +10,5 @@ pub(crate) mod time;
 pub(crate) mod types;
 mod value;
 
-pub(crate) use change::Change;
-pub(crate) use value::{Row, Value};
+pub(crate) use change::{Change, Delta, consolidate};
+pub(crate) use value::{Row, Value, fingerprint};

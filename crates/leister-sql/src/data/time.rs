@@ -237,6 +237,18 @@ impl<'a> Words<'a> {
     }
 }
 
+/// A length of time in an option or a setting.
+pub(crate) fn duration(text: &str) -> crate::mistake::Result<std::time::Duration> {
+    let duration = text
+        .trim()
+        .parse()
+        .map(std::time::Duration::from_millis)
+        .or_else(|_| humantime::parse_duration(text));
+    duration.map_err(|_| {
+        crate::mistake::Mistake::new("give a time with its unit, such as '10 s' or '36 h'")
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

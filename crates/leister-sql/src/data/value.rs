@@ -115,6 +115,14 @@ impl Value {
     }
 }
 
+/// A hash of 128 bits that may be stored.
+pub(crate) fn fingerprint(values: &[Value]) -> (u64, u64) {
+    let mut bytes = Vec::with_capacity(128);
+    rmp_serde::encode::write(&mut bytes, values).expect("any value can be written to memory");
+    let hash = xxhash_rust::xxh3::xxh3_128(&bytes);
+    (hash as u64, (hash >> 64) as u64)
+}
+
 impl PartialEq for Value {
     #[inline]
     fn eq(&self, other: &Self) -> bool {

@@ -37,6 +37,11 @@ pub(crate) struct Aggregate {
 }
 
 impl Aggregate {
+    /// Whether a row can be taken out again without the others at hand.
+    pub fn can_subtract(&self) -> bool {
+        !self.is_distinct && matches!(self.kind, Kind::Count | Kind::Sum | Kind::Average)
+    }
+
     /// The aggregate that `expr` calls, with its argument.
     pub fn of(expr: &Expr) -> Option<(&Self, &Expr)> {
         let Expr::AggregateFunction(call) = expr else { return None };

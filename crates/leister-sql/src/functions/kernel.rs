@@ -39,6 +39,11 @@ impl Kernel {
         Some(((&**func.inner() as &dyn std::any::Any).downcast_ref()?, args))
     }
 
+    /// Whether a call, as `of` gives it, reads the clock.
+    pub fn reads_clock((_, args): (&Self, &[Expr])) -> bool {
+        matches!(args, [Expr::Literal(ScalarValue::Null, _)])
+    }
+
     /// A function that only stands for something in a plan.
     pub fn marker(name: &str, returns: Type) -> Arc<ScalarUDF> {
         let misplaced = format!("{name} cannot be used here");

@@ -11,6 +11,8 @@ pub(crate) mod kernel;
 mod literals;
 pub(crate) mod logic;
 mod math;
+pub(crate) mod over;
+pub(crate) mod own;
 mod patterns;
 mod regexes;
 mod split;
@@ -31,7 +33,7 @@ type Resolve = fn(Call) -> Result<Typed>;
 /// Each function's names, between bars.
 type Functions = &'static [(&'static str, Resolve)];
 
-const ALL: [Functions; 12] = [
+const ALL: [Functions; 13] = [
     aggregates::FUNCTIONS,
     arithmetic::FUNCTIONS,
     cast::FUNCTIONS,
@@ -41,6 +43,7 @@ const ALL: [Functions; 12] = [
     literals::FUNCTIONS,
     logic::FUNCTIONS,
     math::FUNCTIONS,
+    over::FUNCTIONS,
     regexes::FUNCTIONS,
     strings::FUNCTIONS,
     windows::FUNCTIONS,
@@ -89,6 +92,8 @@ pub(crate) fn resolve(name: &str, args: Vec<Typed>, zone: &TimeZone) -> Result<T
                 "{plain} as a function is not supported; write FROM TUMBLE(TABLE name, \
                  DESCRIPTOR(column), INTERVAL …) and GROUP BY window_start, window_end"
             );
+        } else if ["ROW_NUMBER", "LAG"].contains(&plain) {
+            refuse!("{plain} needs OVER (PARTITION BY … ORDER BY …)");
         } else if LACKING.split(' ').any(|it| it == plain)
             || !plain.starts_with(char::is_alphabetic)
         {

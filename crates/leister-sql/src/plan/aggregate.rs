@@ -4,10 +4,11 @@
 use super::bind::place_of;
 use super::describe;
 use super::lower::Lowering;
-use super::relation::{Groups, Identity, Node, Relation, Role, Slot, Step, Windowing};
+use super::node::{Groups, Identity, Node};
+use super::relation::{Bounds, Relation, Role, Slot, Step, Windowing};
 use crate::data::time;
 use crate::data::types;
-use crate::functions::aggregates::{Aggregate, Kind};
+use crate::functions::aggregates::Aggregate;
 use crate::functions::windows::Shape;
 use crate::mistake::{At, Mistake, Result, refuse};
 use datafusion_expr::{Expr, LogicalPlan};
@@ -32,6 +33,8 @@ impl Lowering<'_> {
             .collect::<Result<Vec<_>>>()
             .at(place)?;
         let window = take_window(&mut input, &all_keys);
+        let given = input.window_among(&all_keys).filter(|_| window.is_none());
+        let window = window.or_else(|| given.map(|bounds| last_instant(&mut input, bounds)));
         let window_slots = window.as_ref().map_or(0..0, |window| window.first..window.first + 3);
         let keys =
             Vec::from_iter(all_keys.iter().copied().filter(|slot| !window_slots.contains(slot)));
@@ -46,11 +49,6 @@ impl Lowering<'_> {
         slots.extend_from_slice(&input.slots[window_slots.clone()]);
         let (mut read, mut aggregates, mut meanings) = (keys.clone(), Vec::new(), Vec::new());
         for (aggregate, argument) in calls.iter().filter_map(Aggregate::of) {
-            if aggregate.is_distinct
-                || !matches!(aggregate.kind, Kind::Count | Kind::Sum | Kind::Average)
-            {
-                input.expect_appending(&aggregate.name).at(place)?;
-            }
             let argument = input.translate(argument, schema)?;
             let text = format!(
                 "{}({})",
@@ -91,11 +89,22 @@ impl Lowering<'_> {
                 .unwrap_or_else(|| keys.len() + slot - window_slots.start)
         };
         let unique = Vec::from_iter(
-            all_keys.iter().filter(|&&slot| slot + 1 != window_slots.end).map(own_slot),
+            all_keys
+                .iter()
+                .filter(|&&slot| {
+                    slot + 1 != window_slots.end && given.is_none_or(|it| it.time != slot)
+                })
+                .map(own_slot),
         );
+        let own_window = window.as_ref().filter(|it| input.slots[it.time].role == Role::EventTime);
+        let windows = Vec::from_iter(own_window.map(|it| {
+            let (start, end) = given.map_or((it.first, it.first + 1), |it| (it.start, it.end));
+            Bounds { start: own_slot(&start), end: own_slot(&end), time: keys.len() + 2 }
+        }));
+        let own_time = |slot: &usize| given.filter(|it| it.time == *slot).map(|_| keys.len() + 2);
         let output = all_keys
             .iter()
-            .map(own_slot)
+            .map(|slot| own_time(slot).unwrap_or_else(|| own_slot(slot)))
             .chain(slots.len() - aggregates.len()..slots.len())
             .collect();
         let change = (window.is_none() && (!aggregates.is_empty() || input.change.is_some()))
@@ -114,9 +123,21 @@ impl Lowering<'_> {
             width: slots.len(),
             calls: aggregates,
             window,
+            regroups: given.is_some(),
         });
-        Ok(Relation { output, unique: Some(unique), change, ..Relation::new(node, slots) })
+        Ok(Relation { output, unique: Some(unique), change, windows, ..Relation::new(node, slots) })
     }
+}
+
+/// Rows that are in windows already are grouped by the millisecond of their window's time.
+fn last_instant(input: &mut Relation, Bounds { time, .. }: Bounds) -> Windowing {
+    let first = input.slots.len();
+    let own = input.slots[time].clone();
+    input
+        .slots
+        .extend([Role::Plain, Role::Plain, own.role].map(|role| Slot { role, ..own.clone() }));
+    let shape = Shape::Hop { size_ms: 1, slide_ms: 1, offset_ms: 0 };
+    Windowing { shape, time, partition: Vec::new(), first }
 }
 
 /// Removes the step that makes a window whose start and end are both keys.

@@ -5,6 +5,7 @@ use super::Catalog;
 use crate::data::Value;
 use crate::data::types::{self, Type};
 use crate::functions::kernel::Kernel;
+use crate::functions::own::OwnFunctions;
 use crate::functions::{self, Typed};
 use crate::mistake::{At, Mistake, Result};
 use crate::syntax::calls;
@@ -35,8 +36,14 @@ pub(super) fn query(
 }
 
 /// An expression over some columns.
-pub(super) fn expression(expr: ast::Expr, schema: &DFSchema, zone: &TimeZone) -> Result<Typed> {
-    let (catalog, place) = (Catalog::default(), expr.span());
+pub(super) fn expression(
+    expr: ast::Expr,
+    schema: &DFSchema,
+    functions: &OwnFunctions,
+    zone: &TimeZone,
+) -> Result<Typed> {
+    let (catalog, place) =
+        (Catalog { functions: functions.clone(), ..Catalog::default() }, expr.span());
     let planned = Context::new(&catalog, zone).planner().sql_to_expr(
         expr,
         schema,
@@ -125,7 +132,7 @@ struct Context<'a> {
 
 impl<'a> Context<'a> {
     fn new(catalog: &'a Catalog, zone: &TimeZone) -> Self {
-        let flink = Arc::new(Flink { zone: zone.clone() });
+        let flink = Arc::new(Flink { zone: zone.clone(), functions: catalog.functions.clone() });
         Self {
             catalog,
             options: ConfigOptions::default(),
@@ -202,6 +209,7 @@ impl ContextProvider for Context<'_> {
 
 #[derive(Debug)]
 struct Flink {
+    functions: OwnFunctions,
     zone: TimeZone,
 }
 
@@ -250,9 +258,11 @@ impl ExprPlanner for Flink {
         let (name, place) =
             calls::site(call.func.name()).unwrap_or((call.func.name(), Span::empty()));
         let args = call.args.iter().map(|arg| typed(arg.clone(), schema)).collect::<Result<_>>();
-        Ok(PlannerResult::Planned(
-            args.and_then(|args| functions::resolve(name, args, &self.zone)).at(place)?.expr,
-        ))
+        let resolve = |args| match self.functions.get(name).filter(|_| !calls::is_form(name)) {
+            Some(own) => own.call(name, args, &self.zone),
+            None => functions::resolve(name, args, &self.zone),
+        };
+        Ok(PlannerResult::Planned(args.and_then(resolve).at(place)?.expr))
     }
 
     fn plan_compound_identifier(

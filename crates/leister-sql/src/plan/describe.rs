@@ -1,10 +1,12 @@
 //! Plans in words. States are named after hashes of these words, so they must never change.
 
-use super::relation::{Groups, Identity, Join, Node, Relation, Slot, Step, Union, slot_of};
+use super::node::{Gives, Identity, Method, Node, Side, Union};
+use super::relation::{Relation, Slot, Step, slot_of};
 use crate::connectors::Schema;
 use crate::data::types::{self, Type};
 use crate::data::{arrays, text};
 use crate::functions::kernel::Kernel;
+use crate::functions::over::{Direction, Function, Reach};
 use crate::functions::windows::Shape;
 use datafusion_expr::{BinaryExpr, Expr, Operator};
 use jiff::tz::TimeZone;
@@ -116,10 +118,59 @@ pub(crate) fn shape(shape: Shape) -> String {
     if offset_ms == 0 { text } else { format!("{text}, offset by {offset_ms} ms") }
 }
 
+pub(super) fn function(function: &Function, arguments: &str) -> String {
+    match function {
+        Function::RowNumber => "ROW_NUMBER()".into(),
+        Function::Lag(offset) => format!("LAG({arguments}) by {offset}"),
+        Function::Aggregate(aggregate, reach) => format!(
+            "{}({arguments}) of {}",
+            aggregate.name,
+            match reach {
+                Reach::Rows(None) => "all rows".into(),
+                Reach::Range(None) => "all times".into(),
+                Reach::Rows(Some(rows)) => format!("{rows} more rows"),
+                Reach::Range(Some(ms)) => format!("{ms} ms"),
+            }
+        ),
+    }
+}
+
+pub(super) fn join(
+    sides: &[Side; 2],
+    method: &Method,
+    gives: Gives,
+    condition: Option<&(Relation, Expr)>,
+) -> String {
+    let side = |Side { input, keys, time, is_kept }: &Side| {
+        let columns = match method {
+            Method::Interval(..) => input.typed_texts(&input.output),
+            _ => if input.change.is_some() { "changes" } else { "rows" }.into(),
+        };
+        let time = time.map(|slot| format!(" at {}", input.slots[slot].text)).unwrap_or_default();
+        format!(
+            "{}({columns}) by {}{time}",
+            if *is_kept { "all " } else { "" },
+            input.typed_texts(keys)
+        )
+    };
+    let method = match method {
+        Method::Interval(lower_ms, upper_ms) => format!("from {lower_ms} to {upper_ms} ms"),
+        Method::Window => "in one window".into(),
+        Method::Regular => "at any time".into(),
+        Method::Versions { by_clock: false, .. } => "as of then".into(),
+        Method::Versions { .. } => "as of now".into(),
+        Method::Lookup(_) => "looked up".into(),
+    };
+    let gives = ["", ", if matched", ", if unmatched"][gives as usize];
+    let condition =
+        condition.map(|(pairs, it)| format!(", where {}", expression(it, &pairs.slots)));
+    format!("{} {method}{gives}{}", list(sides.iter().map(side)), condition.unwrap_or_default())
+}
+
 /// What a step does to the number of rows, if anything.
 pub(crate) fn step(step: &Step, slots: &[Slot]) -> Option<String> {
     Some(match step {
-        Step::Compute(..) => return None,
+        Step::Compute(..) | Step::Rank(..) => return None,
         Step::Filter(condition) => format!("keep if {}", expression(condition, slots)),
         Step::Unnest { of, outer, .. } => {
             format!("unnest {}{}", expression(of, slots), if *outer { ", or keep" } else { "" })
@@ -141,16 +192,26 @@ impl Relation {
         }))
     }
 
+    pub fn order_text(&self, order: &[(usize, Direction)]) -> String {
+        list(order.iter().map(|&(slot, Direction { descends, nulls_first })| {
+            let nulls = if nulls_first != descends {
+                ""
+            } else if descends {
+                " NULLS FIRST"
+            } else {
+                " NULLS LAST"
+            };
+            format!("{}{}{nulls}", self.slots[slot].text, if descends { " DESC" } else { "" })
+        }))
+    }
+
     /// Where its rows come from.
-    fn source(&self, with_filters: bool) -> String {
+    pub fn source(&self, with_filters: bool) -> String {
         let node = match &*self.node {
             Node::Single(_) => "one row".into(),
             Node::Table(table) => table.schema.name.clone(),
-            Node::Union(Union { identity, .. })
-            | Node::Groups(Groups { identity, .. })
-            | Node::Join(Join { identity, .. }) => {
-                digest(if with_filters { &identity.detail } else { &identity.meaning })
-            }
+            Node::Union(Union { identity, .. }) => identity.digest(with_filters),
+            other => other.identity().map(|it| it.digest(with_filters)).unwrap_or_default(),
         };
         let steps = self.steps.iter().filter(|it| with_filters || !matches!(it, Step::Filter(_)));
         list([node].into_iter().chain(steps.filter_map(|it| step(it, &self.slots))))
@@ -158,6 +219,10 @@ impl Relation {
 }
 
 impl Identity {
+    fn digest(&self, with_filters: bool) -> String {
+        digest(if with_filters { &self.detail } else { &self.meaning })
+    }
+
     pub(super) fn new(owner: &str, kind: &'static str, does: &str, inputs: &[&Relation]) -> Self {
         let [meaning, detail] = [false, true].map(|with_filters| {
             format!(

@@ -1,16 +1,16 @@
-//! Planning joins: of a table with an `UNNEST`, and of two streams within an interval of time.
+//! Planning joins: with an `UNNEST`, within an interval or a window, or of all rows.
 
 use super::bind::place_of;
 use super::describe;
-use super::lower::{Lowering, as_unnest, no_time};
-use super::relation::{Identity, Join, Node, Relation, Role, Side, Slot, slot_of};
-use crate::data::types::{self, Type};
-use crate::data::{arrays, time};
+use super::lower::{Lowering, as_unnest};
+use super::node::{Gives, Identity, Join, Method, Node, Side};
+use super::relation::{Bounds, Relation, Role, Slot};
+use super::terms::{renumber, same_window, take_interval, take_keys};
 use crate::functions::kernel::Kernel;
 use crate::mistake::{At, Mistake, Result, refuse};
 use datafusion_common::DFSchema;
-use datafusion_expr::utils::split_conjunction_owned;
-use datafusion_expr::{BinaryExpr, Expr, JoinType, Operator, lit};
+use datafusion_expr::utils::{conjunction, split_conjunction_owned};
+use datafusion_expr::{Expr, JoinType, lit};
 
 /// Whether `expr` reads columns, and only those of `schema`.
 fn is_within(expr: &Expr, schema: &DFSchema) -> bool {
@@ -18,93 +18,15 @@ fn is_within(expr: &Expr, schema: &DFSchema) -> bool {
     !columns.is_empty() && columns.iter().all(|column| schema.has_column(column))
 }
 
-/// A timestamp's slot and the milliseconds that are added to it.
-fn shifted_time(expr: &Expr, slots: &[Slot]) -> Option<(usize, i64)> {
-    let Some((kernel, args)) = Kernel::of(expr) else {
-        return slot_of(expr)
-            .filter(|&slot| matches!(slots[slot].ty, Type::Timestamp(..)))
-            .map(|slot| (slot, 0));
-    };
-    let (slot, shift_ms) = shifted_time(args.first()?, slots)?;
-    let interval_ms = || {
-        arrays::of_scalar(
-            args.get(1)?.as_literal().filter(|it| it.data_type() == types::MILLISECONDS)?,
-        )
-        .as_int()
-    };
-    match &*kernel.name {
-        "CAST"
-            if types::common(&slots[slot].ty, &kernel.returns).as_ref()
-                == Some(&kernel.returns)
-                && time::is_instant(&slots[slot].ty) == time::is_instant(&kernel.returns) =>
-        {
-            Some((slot, shift_ms))
+/// The columns of both sides, to translate conditions with.
+pub(super) fn both(inputs: &[Relation; 2]) -> Relation {
+    let mut slots: Vec<Slot> = Vec::new();
+    for input in inputs {
+        for Slot { ty, text, .. } in input.output.iter().map(|&slot| input.slots[slot].clone()) {
+            slots.push(Slot { ty, text: Relation::distinct_text(&slots, text), role: Role::Plain });
         }
-        "+" => Some((slot, shift_ms + interval_ms()?)),
-        "-" => Some((slot, shift_ms - interval_ms()?)),
-        _ => None,
     }
-}
-
-/// What a join's conditions have said so far.
-#[derive(Default)]
-struct Terms {
-    keys: [Vec<usize>; 2],
-    times: Option<[usize; 2]>,
-    lower_ms: Option<i64>,
-    upper_ms: Option<i64>,
-    /// A timestamp that would have bounded the join if it had a watermark.
-    plain_time: Option<String>,
-}
-
-impl Terms {
-    /// Says whether the join itself will see to the condition.
-    fn take(
-        &mut self,
-        condition: &Expr,
-        inputs: &mut [Relation; 2],
-        schemas: [&DFSchema; 2],
-    ) -> Result<bool> {
-        let Expr::BinaryExpr(BinaryExpr { left, op, right }) = condition else { return Ok(false) };
-        let ways = [([left, right], Some(*op)), ([right, left], op.swap())];
-        let mut ways = ways
-            .into_iter()
-            .filter(|(sides, _)| (0..2).all(|at| is_within(sides[at], schemas[at])));
-        let Some((sides, Some(op))) = ways.next() else { return Ok(false) };
-        let sides = [
-            inputs[0].translate(sides[0], schemas[0])?,
-            inputs[1].translate(sides[1], schemas[1])?,
-        ];
-        if let [Some(left), Some(right)] =
-            [0, 1].map(|at| shifted_time(&sides[at].expr, &inputs[at].slots))
-        {
-            let own = [&inputs[0].slots[left.0], &inputs[1].slots[right.0]];
-            let plain = own.iter().find(|slot| slot.role != Role::EventTime);
-            self.plain_time = self.plain_time.take().or(plain.map(|slot| slot.text.clone()));
-            if plain.is_none() && self.times.is_none_or(|times| times == [left.0, right.0]) {
-                let gap_ms = left.1 - right.1;
-                let (lower_ms, upper_ms) = match op {
-                    Operator::Eq => (Some(gap_ms), Some(gap_ms)),
-                    Operator::Lt => (Some(gap_ms + 1), None),
-                    Operator::LtEq => (Some(gap_ms), None),
-                    Operator::Gt => (None, Some(gap_ms - 1)),
-                    Operator::GtEq => (None, Some(gap_ms)),
-                    _ => return Ok(false),
-                };
-                (self.times, self.lower_ms) =
-                    (Some([left.0, right.0]), self.lower_ms.max(lower_ms));
-                self.upper_ms = self.upper_ms.into_iter().chain(upper_ms).min();
-                return Ok(true);
-            }
-        }
-        if op == Operator::Eq {
-            sides
-                .into_iter()
-                .enumerate()
-                .for_each(|(at, key)| self.keys[at].push(inputs[at].compute(key)));
-        }
-        Ok(op == Operator::Eq)
-    }
+    Relation::new(Node::Single(String::new()), slots)
 }
 
 impl Lowering<'_> {
@@ -114,11 +36,14 @@ impl Lowering<'_> {
         let is_kept = [JoinType::Left, JoinType::Right]
             .map(|side| [side, JoinType::Full].contains(&join.join_type));
         let mut on = join.filter.clone().map_or(Vec::new(), split_conjunction_owned);
+        let is_time = |it: &mut Expr| Kernel::of(it).is_some_and(|it| it.0.name == "AS OF");
+        let as_of = on.extract_if(.., is_time).last();
         on.retain(|condition| *condition != lit(true));
         if join.join_type == JoinType::Inner {
             on.append(&mut after);
         }
-        let place = on.first().map_or(sqlparser::tokenizer::Span::empty(), place_of);
+        let place =
+            as_of.as_ref().or(on.first()).map_or(sqlparser::tokenizer::Span::empty(), place_of);
         let mut input = |at: usize, plan| {
             let mut early =
                 Vec::from_iter(on.extract_if(.., |it| !is_kept[at] && is_within(it, schemas[at])));
@@ -126,83 +51,157 @@ impl Lowering<'_> {
             self.relation(plan, early)
         };
         let mut left = input(0, &join.left)?;
-        let mut relation = match as_unnest(&join.right) {
-            Some(markers) => left.unnest(markers, schemas[0], is_kept[0]).map(|()| left)?,
-            None => {
-                let (mut inputs, mut terms, mut rest) =
-                    ([left, input(1, &join.right)?], Terms::default(), Vec::new());
-                for condition in on.drain(..) {
-                    rest.extend(
-                        (!terms.take(&condition, &mut inputs, schemas)?).then_some(condition),
-                    );
+        let mut relation = match (as_unnest(&join.right), as_of) {
+            (Some(markers), _) => {
+                if let (Some(condition), true) = (on.first(), join.join_type != JoinType::Inner) {
+                    let message = "an outer join with UNNEST takes ON TRUE; move this to WHERE";
+                    return Err(Mistake::new(message).at(place_of(condition)));
                 }
-                on = rest;
-                self.within_interval(inputs, terms, is_kept).at(place)?
+                after.splice(..0, on);
+                left.unnest(markers, schemas[0], is_kept[0]).map(|()| left)?
+            }
+            (None, Some(as_of)) => self.temporal(join, left, &as_of, &on).at(place)?,
+            (None, None) => {
+                let inputs = [left, input(1, &join.right)?];
+                let conditions = both(&inputs).conditions(&on, &join.schema)?;
+                self.pair(inputs, conditions, Gives::Pairs, is_kept).at(place)?
             }
         };
-        if let (Some(condition), true) = (on.first(), join.join_type != JoinType::Inner) {
-            let message = "the ON of an outer join can have equalities, bounds on time, and \
-                           conditions on the side that may be missing; move this one to WHERE or \
-                           a subquery";
-            return Err(Mistake::new(message).at(place_of(condition)));
-        }
-        relation.filter(&[on, after].concat(), &join.schema).map(|()| relation)
+        relation.filter(&after, &join.schema).map(|()| relation)
     }
 
-    fn within_interval(
+    /// Chooses how to join by what the conditions say. Those are in the slots of [`both`].
+    pub fn pair(
         &self,
-        inputs: [Relation; 2],
-        terms: Terms,
+        mut inputs: [Relation; 2],
+        mut conditions: Vec<Expr>,
+        gives: Gives,
         is_kept: [bool; 2],
     ) -> Result<Relation> {
-        inputs.iter().try_for_each(|input| input.expect_appending("a join"))?;
-        let (Some(times), Some(lower_ms), Some(upper_ms)) =
-            (terms.times, terms.lower_ms, terms.upper_ms)
-        else {
-            return Err(terms.plain_time.map_or_else(
-                || {
-                    Mistake::new(
-                        "a join without both bounds on event time is not supported; add b.time \
-                         BETWEEN a.time AND a.time + INTERVAL '1' HOUR, in days or less",
-                    )
-                },
-                |text| no_time(&text),
-            ));
+        inputs.iter().try_for_each(Relation::expect_complete)?;
+        let is_appending = inputs.iter().all(|input| input.change.is_none());
+        let interval = (is_appending && gives == Gives::Pairs)
+            .then(|| take_interval(&mut conditions, &inputs));
+        let keys = take_keys(&mut conditions, &mut inputs);
+        let is_plain = gives == Gives::Pairs && (is_kept == [false; 2] || conditions.is_empty());
+        let (width, window) = (inputs[0].output.len(), same_window(&keys, &inputs));
+        let (method, times) = match (interval.flatten(), window) {
+            (Some((_, lower_ms, upper_ms)), _) if lower_ms > upper_ms => {
+                refuse!("no two times are within the bounds of this join; check their order")
+            }
+            (Some(_), _) if !is_plain => refuse!(
+                "the ON of an outer join within an interval can have equalities, bounds on time, \
+                 and conditions on the side that may be missing; move the rest to WHERE or a subquery"
+            ),
+            (Some((times, lower_ms, upper_ms)), _) => {
+                (Method::Interval(lower_ms, upper_ms), Some(times))
+            }
+            (None, Some(windows)) => {
+                let method = if is_plain { Method::Interval(0, 0) } else { Method::Window };
+                (method, Some(windows.map(|window| window.time)))
+            }
+            (None, None) => (Method::Regular, None),
         };
-        if lower_ms > upper_ms {
-            refuse!("no two times are within the bounds of this join; check their order");
-        }
-        let mut slots: Vec<Slot> = Vec::new();
-        for (at, input) in inputs.iter().enumerate() {
-            for &own in &input.output {
-                let Slot { ty, text, .. } = input.slots[own].clone();
-                let role = if own == times[at] && !is_kept[1 - at] {
-                    Role::EventTime
-                } else {
-                    Role::Plain
-                };
-                slots.push(Slot { ty, text: Relation::distinct_text(&slots, text), role });
+
+        // What follows may need a window's time though the query does not name it.
+        let shown = inputs.each_ref().map(|input| input.output.len());
+        for (input, window) in inputs.iter_mut().zip(window.into_iter().flatten()) {
+            if !input.output.contains(&window.time) {
+                input.output.push(window.time);
             }
         }
-        let side = |at: usize| {
-            let (input, kept) = (&inputs[at], if is_kept[at] { "all " } else { "" });
-            format!(
-                "{kept}({}) by {} at {}",
-                input.typed_texts(&input.output),
-                input.typed_texts(&terms.keys[at]),
-                input.slots[times[at]].text
-            )
-        };
-        let does = format!("{} from {lower_ms} to {upper_ms} ms", describe::list([0, 1].map(side)));
-        let identity = Identity::new(self.owner, "join", &does, &inputs.each_ref());
+        let added = inputs[0].output.len() - width;
+        let conditions = conditions
+            .iter()
+            .map(|it| renumber(it, |slot| slot + added * usize::from(slot >= width)));
         let mut at = 0..;
         let sides = inputs.map(|input| {
             let at = at.next().unwrap_or(0);
-            Side { input, keys: terms.keys[at].clone(), time: times[at], is_kept: is_kept[at] }
+            Side {
+                input,
+                keys: keys[at].clone(),
+                time: times.map(|it| it[at]),
+                is_kept: is_kept[at],
+            }
         });
-        Ok(Relation::new(
-            Node::Join(Join { identity, sides, bounds_ms: (lower_ms, upper_ms) }),
-            slots,
-        ))
+        let mut relation = self.joined(sides, method, gives, conditions.collect());
+        let right = width + added..width + added + if gives == Gives::Pairs { shown[1] } else { 0 };
+        relation.output = (0..width).chain(right).collect();
+        Ok(relation)
+    }
+
+    /// Makes the node. An inner join leaves its `conditions` to a filter.
+    pub fn joined(
+        &self,
+        sides: [Side; 2],
+        method: Method,
+        gives: Gives,
+        mut conditions: Vec<Expr>,
+    ) -> Relation {
+        let (pairs, width) =
+            (both(&sides.each_ref().map(|it| it.input.clone())), sides[0].input.output.len());
+        let own_slot = |at: usize, slot: usize| {
+            sides[at].input.output.iter().position(|&it| it == slot).map(|place| at * width + place)
+        };
+        let (mut slots, mut windows) = (pairs.slots.clone(), Vec::new());
+        for (at, Side { input, time, .. }) in sides.iter().enumerate() {
+            // A row comes out when its time says, unless it can be missing or waits for a partner.
+            let is_timely = |slot: usize| match method {
+                Method::Interval(..) | Method::Window => {
+                    Some(slot) == *time && !sides[1 - at].is_kept
+                }
+                Method::Versions { by_clock: false, .. } => at == 0 && Some(slot) == *time,
+                Method::Versions { .. } | Method::Lookup(_) => at == 0,
+                Method::Regular => false,
+            };
+            for (place, &slot) in input.output.iter().enumerate().filter(|(_, it)| is_timely(**it))
+            {
+                slots[at * width + place].role = input.slots[slot].role;
+            }
+            windows.extend(input.windows.iter().filter(|it| is_timely(it.time)).filter_map(|it| {
+                let [start, end, time] = [it.start, it.end, it.time].map(|slot| own_slot(at, slot));
+                Some(Bounds { start: start?, end: end?, time: time? })
+            }));
+        }
+        let is_regular = matches!(method, Method::Regular);
+        let updates = gives == Gives::Unmatched
+            || sides.iter().any(|it| it.is_kept || it.input.change.is_some());
+        let change = (is_regular && updates).then_some(slots.len());
+        slots.extend(change.map(|_| Slot::change()));
+        let unique = is_regular.then(|| unique(&sides, gives)).flatten();
+        let unique =
+            unique.and_then(|all| all.into_iter().map(|(at, slot)| own_slot(at, slot)).collect());
+
+        let is_inner = gives == Gives::Pairs && sides.iter().all(|side| !side.is_kept);
+        let later = if is_inner { std::mem::take(&mut conditions) } else { Vec::new() };
+        let condition = conjunction(conditions).map(|condition| (pairs, condition));
+        let does = describe::join(&sides, &method, gives, condition.as_ref());
+        let identity =
+            Identity::new(self.owner, "join", &does, &sides.each_ref().map(|it| &it.input));
+        let output = Vec::from_iter(0..change.unwrap_or(slots.len()));
+        let node = Node::Join(Box::new(Join { identity, sides, method, gives, condition, change }));
+        let mut relation =
+            Relation { output, change, unique, windows, ..Relation::new(node, slots) };
+        later.into_iter().for_each(|condition| relation.keep_if(condition));
+        relation
+    }
+}
+
+/// The sides and slots in which no two results are the same, as far as that is known.
+fn unique(sides: &[Side; 2], gives: Gives) -> Option<Vec<(usize, usize)>> {
+    let of = |at: usize| {
+        Some(Vec::from_iter(sides[at].input.unique.as_ref()?.iter().map(|&it| (at, it))))
+    };
+    let has_one_partner = |at: usize| {
+        let Side { input, keys, is_kept, .. } = &sides[1 - at];
+        !is_kept && input.unique.as_ref().is_some_and(|all| all.iter().all(|it| keys.contains(it)))
+    };
+    match gives {
+        Gives::Pairs if has_one_partner(0) => of(0),
+        Gives::Pairs if has_one_partner(1) => of(1),
+        // Two rows with no partner could both be null in all of these.
+        Gives::Pairs if sides.iter().all(|side| side.is_kept) => None,
+        Gives::Pairs => Some([of(0)?, of(1)?].concat()),
+        _ => of(0),
     }
 }

@@ -1,14 +1,16 @@
 //! From DataFusion's logical plan to a relation.
 
 use super::bind::{self, explain};
-use super::relation::{Identity, Node, Relation, Role, Slot, Step, Union, Windowing, column};
-use super::{Catalog, describe};
+use super::node::{Identity, Node, Union};
+use super::relation::{Bounds, Relation, Role, Slot, Step, Windowing, column};
+use super::{Catalog, describe, subquery};
+use crate::data::Change;
 use crate::data::types::{self, Type};
 use crate::functions::kernel::Kernel;
-use crate::functions::{Typed, cast, windows};
+use crate::functions::{Typed, cast, over, windows};
 use crate::mistake::{At, Mistake, Result, refuse};
 use datafusion_common::DFSchema;
-use datafusion_common::tree_node::{Transformed, TreeNode};
+use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion_expr::utils::split_conjunction_owned;
 use datafusion_expr::{Distinct, Expr, LogicalPlan, Projection};
 use jiff::tz::TimeZone;
@@ -25,7 +27,7 @@ pub(super) fn lower(
 }
 
 pub(super) struct Lowering<'a> {
-    catalog: &'a Catalog,
+    pub catalog: &'a Catalog,
     pub owner: &'a str,
     pub zone: &'a TimeZone,
 }
@@ -33,19 +35,33 @@ pub(super) struct Lowering<'a> {
 impl Relation {
     /// An expression over `schema`, which describes this relation's columns, in terms of slots.
     pub(super) fn translate(&self, expr: &Expr, schema: &DFSchema) -> Result<Typed> {
+        self.translate_with(expr, schema, &[])
+    }
+
+    /// As `translate`, where some expressions are `known` to be in slots.
+    fn translate_with(
+        &self,
+        expr: &Expr,
+        schema: &DFSchema,
+        known: &[(Expr, usize)],
+    ) -> Result<Typed> {
         let Typed { expr, ty } = bind::typed(expr.clone().unalias_nested().data, schema)?;
-        let in_slots = expr.transform_up(|expr| match &expr {
-            Expr::Column(own) | Expr::OuterReferenceColumn(_, own) => {
-                Ok(Transformed::yes(column(self.output[schema.index_of_column(own)?])))
-            }
-            Expr::AggregateFunction(call) => Err(Mistake::new(format!(
-                "{} needs a GROUP BY, and goes in SELECT or HAVING",
-                call.func.name()
-            ))
-            .into()),
-            _ => Ok(Transformed::no(expr)),
+        let in_slots = expr.transform_down(|expr| {
+            let slot = match &expr {
+                Expr::Column(own) | Expr::OuterReferenceColumn(_, own) => {
+                    self.output[schema.index_of_column(own)?]
+                }
+                _ if let Some((_, slot)) = known.iter().find(|it| it.0 == expr) => *slot,
+                _ => return Ok(expect_plain(&expr).map(|()| Transformed::no(expr))?),
+            };
+            Ok(Transformed::new(column(slot), true, TreeNodeRecursion::Jump))
         });
         Ok(Typed { expr: in_slots.map_err(explain)?.data, ty })
+    }
+
+    pub(super) fn conditions(&self, conditions: &[Expr], schema: &DFSchema) -> Result<Vec<Expr>> {
+        let translate = |it| self.translate(it, schema).at(bind::place_of(it)).map(|it| it.expr);
+        conditions.iter().map(translate).collect()
     }
 
     pub(super) fn slot_for(&mut self, expr: &Expr, schema: &DFSchema) -> Result<usize> {
@@ -53,18 +69,25 @@ impl Relation {
     }
 
     pub(super) fn filter(&mut self, conditions: &[Expr], schema: &DFSchema) -> Result<()> {
-        for condition in conditions {
-            self.keep_if(self.translate(condition, schema).at(bind::place_of(condition))?.expr);
+        for (condition, given) in self.conditions(conditions, schema)?.into_iter().zip(conditions) {
+            if !self.limit_rank(&condition).at(bind::place_of(given))? {
+                self.keep_if(condition);
+            }
         }
         Ok(())
     }
 
-    fn project(&mut self, Projection { expr: exprs, input, .. }: &Projection) -> Result<()> {
-        let (schema, mut output, mut window) = (input.schema(), Vec::new(), 0..0);
-        for expr in exprs.iter().map(|expr| expr.clone().unalias()) {
+    fn project(
+        &mut self,
+        exprs: Vec<Expr>,
+        schema: &DFSchema,
+        known: &[(Expr, usize)],
+    ) -> Result<()> {
+        let (mut output, mut window) = (Vec::new(), 0..0);
+        for expr in exprs {
             let ty = bind::typed(expr.clone(), schema)?.ty;
             let Some((shape, time, partition)) = windows::marked(&expr) else {
-                output.push(self.slot_for(&expr, schema)?);
+                output.push(self.compute(self.translate_with(&expr, schema, known)?));
                 continue;
             };
             if window.is_empty() {
@@ -91,6 +114,9 @@ impl Relation {
                     );
                 }
                 self.steps.push(Step::Window(Windowing { shape, time, partition, first }));
+                if role == Role::EventTime {
+                    self.windows.push(Bounds { start: first, end: first + 1, time: first + 2 });
+                }
                 (self.unique, window) = (None, first..first + 3);
             }
             output.extend(window.next().inspect(|&slot| self.slots[slot].ty = ty));
@@ -128,12 +154,25 @@ impl Relation {
     }
 }
 
+/// Refuses what stands for more than a function of one row.
+pub(super) fn expect_plain(expr: &Expr) -> Result<()> {
+    match expr {
+        Expr::AggregateFunction(call) => {
+            refuse!("{} needs a GROUP BY, and goes in SELECT or HAVING", call.func.name())
+        }
+        Expr::Exists(_) | Expr::InSubquery(_) => {
+            refuse!("a subquery can be a condition of WHERE or HAVING, alone or after AND")
+        }
+        _ if over::marked(expr).is_some() => {
+            refuse!("OVER goes in a SELECT list, outside aggregates; use a subquery")
+        }
+        _ => Ok(()),
+    }
+}
+
 pub(super) fn no_time(text: &str) -> Mistake {
     if text.starts_with("start of the ") || text.starts_with("end of the ") {
-        return Mistake::new(
-            "a window's start and end are no event time, and joins on them are not supported; use \
-             window_time",
-        );
+        return Mistake::new("a window's start and end are no event time; use window_time");
     }
 
     Mistake::new(format!(
@@ -175,7 +214,12 @@ impl Lowering<'_> {
             }
             LogicalPlan::Filter(filter) => {
                 conditions.splice(..0, split_conjunction_owned(filter.predicate.clone()));
-                return self.relation(&filter.input, conditions);
+                let nested =
+                    Vec::from_iter(conditions.extract_if(.., |it| subquery::parts(it).is_some()));
+                let having = |rows, it: &Expr| {
+                    self.having_partner(rows, plan.schema(), it).at(bind::place_of(it))
+                };
+                return nested.iter().try_fold(self.relation(&filter.input, conditions)?, having);
             }
             LogicalPlan::Join(join) => return self.join(join, conditions),
             LogicalPlan::EmptyRelation(_) => single(),
@@ -187,9 +231,11 @@ impl Lowering<'_> {
                 relation
             }
             LogicalPlan::SubqueryAlias(alias) => self.relation(&alias.input, Vec::new())?,
-            LogicalPlan::Projection(projection) => {
-                let mut relation = self.relation(&projection.input, Vec::new())?;
-                relation.project(projection).map(|()| relation)?
+            LogicalPlan::Projection(Projection { expr, input, .. }) => {
+                let exprs = Vec::from_iter(expr.iter().map(|it| it.clone().unalias_nested().data));
+                let mut relation = self.relation(input, Vec::new())?;
+                let known = self.overs(&mut relation, &exprs, input.schema())?;
+                relation.project(exprs, input.schema(), &known).map(|()| relation)?
             }
             LogicalPlan::Aggregate(own) => {
                 self.groups(&own.input, &own.group_expr, &own.aggr_expr)?
@@ -236,7 +282,7 @@ impl Lowering<'_> {
                 Role::Plain
             };
             for input in &mut inputs {
-                input.expect_appending("a UNION")?;
+                input.expect_complete()?;
                 input.output[at] =
                     input.compute(cast::to(input.typed(input.output[at]), &ty, self.zone)?);
             }
@@ -245,7 +291,19 @@ impl Lowering<'_> {
             );
             slots.push(Slot { ty, text: Relation::distinct_text(&slots, text), role });
         }
+        let change = inputs.iter().any(|input| input.change.is_some()).then_some(slots.len());
+        let output = Vec::from_iter(0..slots.len());
+        slots.extend(change.map(|_| Slot::change()));
+        for input in inputs.iter_mut().filter(|_| change.is_some()) {
+            let insert = || Typed::literal(&Change::Insert.into(), Type::Int8);
+            let own = input.change.unwrap_or_else(|| input.compute(insert()));
+            input.output.push(own);
+        }
         let identity = Identity::new(self.owner, "union", "all", &Vec::from_iter(&inputs));
-        Ok(Relation::new(Node::Union(Union { identity, inputs }), slots))
+        Ok(Relation {
+            output,
+            change,
+            ..Relation::new(Node::Union(Union { identity, inputs }), slots)
+        })
     }
 }

@@ -8,13 +8,19 @@ mod bind;
 pub(crate) mod describe;
 mod join;
 mod lower;
+pub(crate) mod node;
 mod output;
+mod over;
 pub(crate) mod relation;
 pub(crate) mod settings;
+mod subquery;
 pub(crate) mod table;
+mod temporal;
+mod terms;
 
 pub(crate) use output::{Output, Target};
 
+use crate::functions::own::OwnFunctions;
 use crate::mistake::{At, Mistake, Result, refuse};
 use crate::syntax::statements::Statement;
 use relation::Relation;
@@ -29,6 +35,8 @@ use table::Table;
 pub(crate) struct Plan {
     pub settings: Settings,
     pub outputs: Vec<Output>,
+    /// Each keeps all its columns, so that a new reader changes no state.
+    pub views: Vec<Relation>,
 }
 
 /// The tables and views so far.
@@ -36,6 +44,7 @@ pub(crate) struct Plan {
 struct Catalog {
     relations: BTreeMap<String, Relation>,
     tables: BTreeMap<String, Rc<Table>>,
+    functions: OwnFunctions,
 }
 
 impl Catalog {
@@ -50,7 +59,7 @@ impl Catalog {
 }
 
 impl Plan {
-    pub fn new(statements: Vec<(Statement, Span)>) -> Result<Self> {
+    pub fn new(statements: Vec<(Statement, Span)>, functions: &OwnFunctions) -> Result<Self> {
         let (mut settings, mut has_query) = (Settings::default(), false);
         for (statement, place) in &statements {
             match statement {
@@ -64,9 +73,12 @@ impl Plan {
                 other => has_query |= !matches!(other, Statement::Table(_)),
             }
         }
-        let (mut plan, mut catalog) = (Self { settings, outputs: Vec::new() }, Catalog::default());
+        let mut plan = Self { settings, outputs: Vec::new(), views: Vec::new() };
+        let mut catalog = Catalog { functions: functions.clone(), ..Catalog::default() };
         for (statement, place) in statements {
+            let before = plan.outputs.len();
             plan.add(statement, &mut catalog).at(place)?;
+            plan.outputs[before..].iter().try_for_each(Output::expect_repeatable).at(place)?;
         }
         if plan.outputs.is_empty() {
             refuse!("the job does nothing; add an INSERT INTO, a SELECT or a MATERIALIZED VIEW");
@@ -83,7 +95,8 @@ impl Plan {
             Statement::Set(_) => {}
             Statement::Table(definition) => {
                 let name = definition.name.clone();
-                let (table, relation) = Table::new(*definition, zone).at(name.span)?;
+                let (table, relation) =
+                    Table::new(*definition, &catalog.functions, zone).at(name.span)?;
                 catalog.add(&name, relation)?;
                 catalog.tables.insert(name.value, table);
             }
@@ -102,6 +115,7 @@ impl Plan {
                 if is_materialized {
                     self.outputs.push(Output::view(&name.value, relation.clone()).at(name.span)?);
                 }
+                self.views.push(relation.clone());
                 catalog.add(&name, relation)?;
             }
             Statement::Insert { table, columns, query: text } => {

@@ -1,7 +1,8 @@
 //! Where a query's rows go, and whether they can.
 
 use super::describe::plain_name;
-use super::relation::{Node, Relation, Step, column, slots_in};
+use super::node::Node;
+use super::relation::{Relation, Step, column, slots_in};
 use super::table::{Table, find};
 use crate::data::types::{self, Type};
 use crate::data::{Change, Value};
@@ -29,6 +30,11 @@ pub(crate) struct Output {
     pub key: Option<Vec<usize>>,
 }
 
+/// Whether a row and the one that takes its place come from one worker, in that order.
+fn is_orderly(relation: &Relation) -> bool {
+    matches!(*relation.node, Node::Table(_) | Node::Groups(_) | Node::Rank(_))
+}
+
 impl Output {
     pub(super) fn screen(relation: Relation) -> Result<Self> {
         relation.expect_complete()?;
@@ -44,8 +50,7 @@ impl Output {
             );
         } else if relation.unique.is_none() {
             refuse!(
-                "a materialized view is read by key, so it needs a GROUP BY or DISTINCT; or \
-                 insert into a table"
+                "a materialized view is read by key, so it needs a GROUP BY, a DISTINCT or a top-N; or insert into a table"
             );
         }
         Ok(Self { target: Target::View(name.to_owned()), key: relation.unique.clone(), relation })
@@ -91,12 +96,20 @@ impl Output {
                     "{source} updates its rows, so it needs a PRIMARY KEY, and {name} one that has \
                      those columns as they are"
                 );
+            } else if table.schema.key.is_empty() && !matches!(*relation.node, Node::Groups(_)) {
+                refuse!(
+                    "{name} can only be appended to, and this is {}; give {name} a PRIMARY KEY{}",
+                    relation.updater(),
+                    relation.way_to_append().replacen(';', ", or", 1)
+                );
             } else if table.schema.key.is_empty() {
                 refuse!(
                     "this GROUP BY updates its results, and {name} can only be appended to; give \
                      {name} a PRIMARY KEY with the columns of the GROUP BY, or group by a window"
                 );
-            } else if !relation.unique.as_ref().is_some_and(|unique| unique.iter().all(in_key)) {
+            } else if matches!(*relation.node, Node::Groups(_))
+                && !relation.unique.as_ref().is_some_and(|unique| unique.iter().all(in_key))
+            {
                 refuse!(
                     "the PRIMARY KEY of {name} must have every column of the GROUP BY as it is \
                      ({keys}), or results would overwrite one another"
@@ -149,6 +162,43 @@ impl Output {
         Ok(Self { target: Target::Table(table.clone()), relation, key })
     }
 
+    /// Whether several current rows may have one key, if only for a moment, so that a state must
+    /// keep them all to know which is left.
+    pub fn has_rivals(&self) -> bool {
+        let (Some(_), Some(key)) = (self.relation.change, &self.key) else { return false };
+        let is_cast = |slot: usize, of: usize| {
+            self.relation.steps.iter().any(|step| {
+                matches!(step, Step::Compute(own, expr) if *own == slot && Kernel::of(expr)
+                    .is_some_and(|(it, args)| it.name == "CAST" && args[0] == column(of)))
+            })
+        };
+        let in_key = |&of: &usize| key.iter().any(|&slot| slot == of || is_cast(slot, of));
+        match *self.relation.node {
+            Node::Rank(_) => !self.relation.unique.as_ref().is_some_and(|it| it.iter().all(in_key)),
+            _ => !is_orderly(&self.relation),
+        }
+    }
+
+    /// Checks every place where rows that update are kept.
+    pub(super) fn expect_repeatable(&self) -> Result<()> {
+        let mut waiting = vec![(&self.relation, self.relation.output.clone(), true)];
+        let mut seen = std::collections::BTreeSet::new();
+        while let Some((relation, slots, is_last)) = waiting.pop() {
+            match (is_last, &self.key) {
+                (true, None) => {}
+                (true, Some(_)) if !self.has_rivals() => {}
+                (true, Some(key)) => relation.expect_repeatable(key)?,
+                (false, _) => relation.expect_repeatable(&slots)?,
+            }
+            let wanted = relation.needs(slots).1;
+            if seen.insert((Rc::as_ptr(&relation.node), wanted.clone())) {
+                let inputs = relation.node.inputs(relation.node.carried(&wanted).as_deref());
+                waiting.extend(inputs.into_iter().map(|(input, slots)| (input, slots, false)));
+            }
+        }
+        Ok(())
+    }
+
     /// Whether some slots are the same in both sides of every update.
     fn is_steady(&self, slots: impl IntoIterator<Item = usize>) -> bool {
         let unique = self.relation.unique.as_deref().unwrap_or_default();
@@ -160,6 +210,7 @@ impl Output {
         let may_differ =
             |step: &Step| matches!(step, Step::Filter(it) if !self.is_steady(slots_in(it)));
         self.key.as_ref().is_some_and(|key| self.is_steady(key.iter().copied()))
+            && !self.has_rivals()
             && !self.relation.steps.iter().any(may_differ)
     }
 

@@ -4,16 +4,16 @@
 //! makes columns adds more.
 
 use super::describe;
-use super::table::Table;
-use crate::data::Value;
+use super::node::{Node, Ranking};
 use crate::data::types::Type;
 use crate::functions::Typed;
-use crate::functions::aggregates::Aggregate;
 use crate::functions::kernel::Kernel;
 use crate::functions::windows::Shape;
 use crate::mistake::{Result, refuse};
-use datafusion_common::Column;
-use datafusion_expr::Expr;
+use arrow::datatypes::{Field, Schema};
+use datafusion_common::tree_node::TreeNode;
+use datafusion_common::{Column, DFSchema};
+use datafusion_expr::{Expr, ExprSchemable};
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::rc::Rc;
@@ -52,6 +52,8 @@ pub(crate) enum Step {
         outer: bool,
     },
     Window(Windowing),
+    /// A `ROW_NUMBER` that no filter has limited yet, with the owner of its statement.
+    Rank(Ranking, String),
 }
 
 /// A row for each window, with its start, end and time in three slots.
@@ -63,66 +65,12 @@ pub(crate) struct Windowing {
     pub first: usize,
 }
 
-pub(crate) enum Node {
-    /// One row with no columns, in the statement of this name.
-    Single(String),
-    Table(Rc<Table>),
-    Union(Union),
-    Groups(Groups),
-    Join(Join),
-}
-
-/// What tells a state from all others.
-pub(crate) struct Identity {
-    /// The view or the table whose statement has it.
-    pub owner: String,
-    pub kind: &'static str,
-    /// All that its rows depend on, but for filters.
-    pub meaning: String,
-    /// The same with the filters.
-    pub detail: String,
-}
-
-pub(crate) struct Union {
-    /// It has no state, but is part of what a later one means.
-    pub identity: Identity,
-    pub inputs: Vec<Relation>,
-}
-
-/// It makes the keys, then a window's three columns, then the results, and last the change if it
-/// has no window but has results or an input that updates.
-pub(crate) struct Groups {
-    pub identity: Identity,
-    /// Its output is the keys, then the arguments that are not constant, then any change.
-    pub input: Relation,
-    pub keys: usize,
-    /// How many slots it makes.
-    pub width: usize,
-    pub calls: Vec<(Aggregate, Option<Value>)>,
-    pub window: Option<Windowing>,
-}
-
-impl Groups {
-    /// Whether it keeps the values of a `DISTINCT` beyond any window.
-    pub fn counts_distinct(&self) -> bool {
-        self.window.is_none() && self.calls.iter().any(|(call, _)| call.is_distinct)
-    }
-}
-
-/// It makes the columns of both sides.
-pub(crate) struct Join {
-    pub identity: Identity,
-    pub sides: [Side; 2],
-    /// The bounds on the right time less the left, both included.
-    pub bounds_ms: (i64, i64),
-}
-
-pub(crate) struct Side {
-    pub input: Relation,
-    pub keys: Vec<usize>,
+/// The slots of a window that each row is in, and that closes by event time.
+#[derive(Clone, Copy)]
+pub(crate) struct Bounds {
+    pub start: usize,
+    pub end: usize,
     pub time: usize,
-    /// Whether a row with no partner is a result too.
-    pub is_kept: bool,
 }
 
 #[derive(Clone)]
@@ -137,6 +85,7 @@ pub(crate) struct Relation {
     pub unique: Option<Vec<usize>>,
     /// If it updates its rows: the slot that holds each one's change.
     pub change: Option<usize>,
+    pub windows: Vec<Bounds>,
 }
 
 pub(crate) fn column(slot: usize) -> Expr {
@@ -163,6 +112,7 @@ impl Relation {
             names: Vec::new(),
             unique: None,
             change: None,
+            windows: Vec::new(),
         }
     }
 
@@ -186,6 +136,14 @@ impl Relation {
 
     pub fn typed(&self, slot: usize) -> Typed {
         Typed { expr: column(slot), ty: self.slots[slot].ty.clone() }
+    }
+
+    /// An expression over its slots.
+    pub fn with_type(&self, expr: Expr) -> Typed {
+        let field = |slot: usize| Field::new(slot.to_string(), self.slots[slot].ty.clone(), true);
+        let schema =
+            DFSchema::try_from(Schema::new(Vec::from_iter(slots_in(&expr).into_iter().map(field))));
+        Typed { ty: schema.and_then(|it| expr.get_type(&it)).unwrap_or(Type::Null), expr }
     }
 
     pub fn add_slot(&mut self, ty: Type, text: String, role: Role) -> usize {
@@ -253,6 +211,7 @@ impl Relation {
                 Step::Compute(slot, expr) => (*slot..slot + 1, slots_in(expr)),
                 Step::Filter(expr) => (0..0, slots_in(expr)),
                 Step::Unnest { of, slots, .. } => (slots.clone(), slots_in(of)),
+                Step::Rank(..) => continue,
                 Step::Window(window) => (window.first..window.first + 3, [window.time].into()),
             };
             steps.push((step, live.clone()));
@@ -271,6 +230,10 @@ impl Relation {
             .any(|it| matches!(it, Step::Window(Windowing { shape: Shape::Session { .. }, .. })))
         {
             refuse!("SESSION needs a GROUP BY with window_start and window_end");
+        } else if self.steps.iter().any(|it| matches!(it, Step::Rank(..))) {
+            refuse!(
+                "this ROW_NUMBER needs a limit; put it in a subquery, and WHERE number <= 10 around that"
+            );
         }
         Ok(())
     }
@@ -279,56 +242,54 @@ impl Relation {
     pub fn updater(&self) -> String {
         match &*self.node {
             Node::Table(table) => format!("the updating table {}", table.schema.name),
-            _ => "the updating result of a GROUP BY".into(),
+            Node::Groups(_) => "the updating result of a GROUP BY".into(),
+            Node::Rank(_) => "the updating result of a ROW_NUMBER".into(),
+            Node::Join(_) => "the updating result of a join".into(),
+            _ => "an updating result".into(),
+        }
+    }
+
+    /// How its rows could be made to come once each, after a `;`.
+    pub fn way_to_append(&self) -> &'static str {
+        match &*self.node {
+            Node::Groups(_) => "; give that GROUP BY a window",
+            Node::Rank(_) => "; put window_start and window_end in its PARTITION BY",
+            Node::Join(_) => "; join rows that never change within an interval or a window",
+            _ => "",
         }
     }
 
     /// Checks that it can be the input of `what`.
     pub fn expect_appending(&self, what: &str) -> Result<()> {
         if self.change.is_some() {
-            refuse!(
-                "{what} over {} is not supported{}",
-                self.updater(),
-                if matches!(*self.node, Node::Groups(_)) {
-                    "; give that GROUP BY a window"
-                } else {
-                    ""
-                }
-            );
+            refuse!("{what} over {} is not supported{}", self.updater(), self.way_to_append());
         }
         self.expect_complete()
     }
-}
 
-impl Node {
-    /// That of its state, if it has one.
-    pub fn identity(&self) -> Option<&Identity> {
-        match self {
-            Self::Groups(Groups { identity, .. }) | Self::Join(Join { identity, .. }) => {
-                Some(identity)
-            }
-            _ => None,
+    /// Checks that a row will be taken back with the values that it came with, in some slots.
+    pub fn expect_repeatable(&self, slots: &[usize]) -> Result<()> {
+        let reads_clock = |expr: &Expr| {
+            let is_clock = |it: &Expr| Ok(Kernel::of(it).is_some_and(Kernel::reads_clock));
+            expr.exists(is_clock).unwrap_or(true)
+        };
+        let (steps, _) = self.needs(slots.iter().copied());
+        let mut steps = steps.iter().filter(|_| self.change.is_some());
+        if steps
+            .any(|it| matches!(it.0, Step::Compute(_, it) | Step::Filter(it) if reads_clock(it)))
+        {
+            refuse!(
+                "the clock is read over {}, whose rows could then not be taken back; read it only \
+                 in the last SELECT list",
+                self.updater()
+            );
         }
+        Ok(())
     }
 
-    /// Each input, with the slots that are read of it.
-    pub fn inputs(&self) -> Vec<(&Relation, Vec<usize>)> {
-        match self {
-            Self::Single(_) | Self::Table(_) => Vec::new(),
-            Self::Union(Union { inputs, .. }) => {
-                inputs.iter().map(|input| (input, input.output.clone())).collect()
-            }
-            Self::Groups(Groups { input, window, .. }) => {
-                vec![(
-                    input,
-                    input.output.iter().copied().chain(window.as_ref().map(|it| it.time)).collect(),
-                )]
-            }
-            Self::Join(join) => join
-                .sides
-                .iter()
-                .map(|it| (&it.input, [&it.keys[..], &it.input.output].concat()))
-                .collect(),
-        }
+    /// The window that it has both bounds of among some slots, if its rows come once each.
+    pub fn window_among(&self, slots: &[usize]) -> Option<Bounds> {
+        let is_among = |it: &&Bounds| slots.contains(&it.start) && slots.contains(&it.end);
+        self.windows.iter().rfind(is_among).copied().filter(|_| self.change.is_none())
     }
 }

@@ -1,5 +1,6 @@
 //! What `SET` can say.
 
+use crate::data::time::duration;
 use crate::functions::dates::zone_named;
 use crate::mistake::{At, Mistake, Result, refuse};
 use crate::syntax::statements::Setting;
@@ -35,12 +36,6 @@ impl Default for Settings {
             workers: None,
         }
     }
-}
-
-fn duration(text: &str) -> Result<Duration> {
-    let duration =
-        text.trim().parse().map(Duration::from_millis).or_else(|_| humantime::parse_duration(text));
-    duration.map_err(|_| Mistake::new("give a time with its unit, such as '10 s' or '36 h'"))
 }
 
 impl Settings {

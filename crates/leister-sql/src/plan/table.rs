@@ -1,11 +1,13 @@
 //! Making a table of its definition.
 
 use super::bind::{self, explain};
-use super::relation::{Node, Relation, Role, Slot, slot_of};
+use super::node::Node;
+use super::relation::{Relation, Role, Slot, slot_of};
 use crate::connectors::{self, Connector, Schema};
 use crate::data::arrays;
 use crate::data::types::{self, Type};
 use crate::functions::kernel::Kernel;
+use crate::functions::own::OwnFunctions;
 use crate::functions::{Typed, logic};
 use crate::mistake::{At, Mistake, Result, refuse};
 use crate::syntax::statements::{ColumnDefinition, TableDefinition};
@@ -44,9 +46,15 @@ pub(super) fn find<'a>(
 }
 
 impl Table {
+    /// Whether its node makes the event time.
+    pub fn is_stamped(&self) -> bool {
+        self.watermark.is_some() && !self.connector.updates()
+    }
+
     /// The table, and the relation of all its columns.
     pub(super) fn new(
         definition: TableDefinition,
+        functions: &OwnFunctions,
         zone: &TimeZone,
     ) -> Result<(Rc<Self>, Relation)> {
         let TableDefinition { name, columns, key, watermark, options } = definition;
@@ -92,7 +100,7 @@ impl Table {
         let stored_schema = described(&stored)?;
         let values = columns.iter().map(|(name, column)| match column {
             ColumnDefinition::Computed(expr) => stored.translate(
-                &bind::expression(*expr.clone(), &stored_schema, zone)?.expr,
+                &bind::expression(*expr.clone(), &stored_schema, functions, zone)?.expr,
                 &stored_schema,
             ),
             _ => find(name, stored.names.iter()).map(|slot| stored.typed(slot)),
@@ -104,16 +112,17 @@ impl Table {
             let (at, mut time) = (find(&column, names.iter())?, stored.clone());
             let delay = delay(&column.value, &values[at], expr, zone).at(column.span)?;
             let missing = format!("column {:?}: the event time is NULL", column.value);
-            time.output = vec![time.compute(logic::not_null(values[at].clone(), missing, zone)?)];
             if connector.updates() {
-                // No step that uses event time takes updates.
-                return Ok(None);
+                // Only a temporal join reads this time, which a deletion may lack.
+                time.output = vec![time.compute(values[at].clone())];
+                return Ok((time, delay));
             }
+            time.output = vec![time.compute(logic::not_null(values[at].clone(), missing, zone)?)];
             values[at].expr = super::relation::column(slots.len());
             slots.push(Slot { role: Role::EventTime, ..time.slots[time.output[0]].clone() });
-            Ok(Some((time, delay)))
+            Ok((time, delay))
         });
-        let watermark = watermark.transpose().at(name.span)?.flatten();
+        let watermark = watermark.transpose().at(name.span)?;
         let change = connector.updates().then_some(slots.len());
         slots.extend(change.map(|_| Slot::change()));
         let unique = change.map(|_| schema.key_places()).filter(|key| !key.is_empty());
@@ -144,7 +153,9 @@ fn delay(name: &str, time: &Typed, expr: Expr, zone: &TimeZone) -> Result<Durati
     );
     alone.names = vec![name.into()];
     let (schema, place) = (described(&alone)?, expr.span());
-    let expr = alone.translate(&bind::expression(expr, &schema, zone)?.expr, &schema)?.expr;
+    let expr = alone
+        .translate(&bind::expression(expr, &schema, &OwnFunctions::new(), zone)?.expr, &schema)?
+        .expr;
     let delay_ms = match Kernel::of(&expr) {
         Some((kernel, [time, delay])) if kernel.name == "-" && slot_of(time).is_some() => delay
             .as_literal()

@@ -9,6 +9,7 @@ use leister::aggregate::Combiner;
 use leister::{Error, Result};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
+use std::collections::hash_map::Entry;
 
 /// A row's key, and the arguments that are not constant.
 pub(super) type Keyed = (Value, SmallVec<[Value; 2]>);
@@ -26,11 +27,15 @@ pub(super) enum Accumulator {
     Extreme(Value),
     Distinct(Box<foldhash::HashSet<Value>>),
     Sketch(Box<Sketch>),
+    /// How often each value is there, where rows can be taken back.
+    Counted(Box<foldhash::HashMap<Value, i64>>),
+    /// A result that was worked out elsewhere, and replaces the one before.
+    Latest(Value),
 }
 
 pub(super) struct Call {
-    aggregate: Aggregate,
-    constant: Option<Value>,
+    pub aggregate: Aggregate,
+    pub constant: Option<Value>,
     order: Order,
 }
 
@@ -42,9 +47,16 @@ fn wide(high: i64, low: u64) -> i128 {
     i128::from(high) << 64 | i128::from(low)
 }
 
+fn tally(values: &mut foldhash::HashMap<Value, i64>, value: Value, count: i64) {
+    match values.entry(value) {
+        Entry::Occupied(entry) if *entry.get() == -count => _ = entry.remove(),
+        entry => *entry.or_default() += count,
+    }
+}
+
 impl Accumulator {
     /// Makes it take its rows away from what it is merged into. Only counts and sums can.
-    pub fn negate(&mut self) {
+    fn negate(&mut self) {
         *self = match *self {
             Self::Count(count) => Self::Count(-count),
             Self::Exact(count, high, low) => {
@@ -52,14 +64,15 @@ impl Accumulator {
                 Self::Exact(-count, (sum >> 64) as i64, sum as u64)
             }
             Self::Float(count, sum, lost) => Self::Float(-count, -sum, -lost),
-            _ => unreachable!("the plan has refused all others"),
+            _ => unreachable!("all others count their values"),
         }
     }
 
-    /// Whether a count or a sum has nothing left in it but rounding.
+    /// Whether it has nothing left in it but rounding.
     pub fn is_cancelled(&self) -> bool {
         match *self {
-            Self::Count(0) | Self::Exact(0, 0, 0) => true,
+            Self::Count(0) | Self::Exact(0, 0, 0) | Self::Latest(Value::Null) => true,
+            Self::Counted(ref values) => values.is_empty(),
             Self::Float(0, sum, lost) => sum.is_nan() || (sum + lost).abs() <= lost.abs(),
             _ => false,
         }
@@ -67,6 +80,42 @@ impl Accumulator {
 }
 
 impl Call {
+    pub fn new(aggregate: Aggregate, constant: Option<Value>) -> Self {
+        let order = aggregates::order(&aggregate.takes).unwrap_or(|_, _| std::cmp::Ordering::Equal);
+        Self { aggregate, constant, order }
+    }
+
+    pub fn takes_each_once(&self) -> bool {
+        self.aggregate.is_distinct || self.aggregate.kind == Kind::Estimate
+    }
+
+    /// As `plain`, where the caller knows which values are distinct, so that no estimate is needed.
+    pub fn exact(&self) -> Accumulator {
+        if self.aggregate.kind == Kind::Estimate { Accumulator::Count(0) } else { self.plain() }
+    }
+
+    /// Whether a `MIN` or a `MAX` prefers `a`.
+    pub fn is_better(&self, a: &Value, b: &Value) -> bool {
+        if self.aggregate.kind == Kind::Min { (self.order)(a, b) } else { (self.order)(b, a) }
+            .is_lt()
+    }
+
+    /// Adds a value if `count` is 1, and takes it back if that is -1.
+    pub fn shift(&self, accumulator: &mut Accumulator, value: &Value, count: i64) -> Result<()> {
+        match accumulator {
+            _ if value.is_null() => {}
+            Accumulator::Counted(values) => tally(values, value.clone(), count),
+            _ if count > 0 => self.add(accumulator, value)?,
+            _ => {
+                let mut single = self.exact();
+                self.add(&mut single, value)?;
+                single.negate();
+                self.merge(accumulator, single)?;
+            }
+        }
+        Ok(())
+    }
+
     /// What it keeps for no rows, if it is not told to count each value once.
     pub fn plain(&self) -> Accumulator {
         match self.aggregate.kind {
@@ -95,9 +144,7 @@ impl Call {
             Accumulator::Float(..) => self
                 .merge(accumulator, Accumulator::Float(1, value.as_float().unwrap_or(0.0), 0.0))?,
             Accumulator::Extreme(best) => {
-                if best.is_null()
-                    || (self.order)(value, best).is_lt() == (self.aggregate.kind == Kind::Min)
-                {
+                if best.is_null() || self.is_better(value, best) {
                     best.clone_from(value);
                 }
             }
@@ -144,6 +191,10 @@ impl Call {
             (Extreme(_), Extreme(_)) => {}
             (Distinct(values), Distinct(more)) => values.extend(*more),
             (Sketch(sketch), Sketch(other)) => sketch.merge(*other),
+            (Counted(values), Counted(more)) => {
+                more.into_iter().for_each(|(value, count)| tally(values, value, count))
+            }
+            (Latest(value), Latest(other)) => *value = other,
             _ => {
                 return Err(Error::failed(format!(
                     "the state of {} holds something else",
@@ -163,7 +214,7 @@ impl Call {
         ))
     }
 
-    fn result(&self, accumulator: &Accumulator) -> Result<Value> {
+    pub fn result(&self, accumulator: &Accumulator) -> Result<Value> {
         let Aggregate { kind, takes, returns, .. } = &self.aggregate;
         let divisor = |count: i64| if *kind == Kind::Average { count } else { 1 };
         Ok(match *accumulator {
@@ -190,7 +241,12 @@ impl Call {
                     number
                 })
             }
-            Accumulator::Extreme(ref value) => value.clone(),
+            Accumulator::Extreme(ref value) | Accumulator::Latest(ref value) => value.clone(),
+            Accumulator::Counted(ref values) => {
+                let (mut plain, mut present) = (self.exact(), values.iter().filter(|it| *it.1 > 0));
+                present.try_for_each(|(value, _)| self.add(&mut plain, value))?;
+                self.result(&plain)?
+            }
             Accumulator::Sketch(ref sketch) => Value::Int(sketch.count()),
             Accumulator::Distinct(ref values) if *kind == Kind::Count => {
                 Value::Int(values.len() as i64)
@@ -206,12 +262,13 @@ impl Call {
 
 impl Calls {
     pub fn new(calls: &[(Aggregate, Option<Value>)]) -> Self {
-        let call = |(aggregate, constant): (Aggregate, _)| {
-            let order =
-                aggregates::order(&aggregate.takes).unwrap_or(|_, _| std::cmp::Ordering::Equal);
-            Call { aggregate, constant, order }
-        };
-        Self(calls.iter().cloned().map(call).collect())
+        Self(
+            calls
+                .iter()
+                .cloned()
+                .map(|(aggregate, constant)| Call::new(aggregate, constant))
+                .collect(),
+        )
     }
 }
 

@@ -16,7 +16,7 @@ use datafusion_expr::execution_props::ExecutionProps;
 use datafusion_physical_expr::{PhysicalExpr, create_physical_expr};
 use jiff::tz::TimeZone;
 use leister::internal::{self, Mapped};
-use leister::{Error, Record, Result, Stream};
+use leister::{BatchInfo, Error, Record, Result, Stream};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -103,6 +103,7 @@ impl Calc {
                 Step::Window(window) => {
                     Op::Window(window.clone(), relation.slots[window.time].ty.clone())
                 }
+                Step::Rank(..) => unreachable!("nothing needs it"),
             };
             Ok((op, live))
         });
@@ -165,9 +166,14 @@ impl Calc {
         })
     }
 
+    /// The indexes of the rows that its filters keep.
+    pub fn passing(&self, rows: &[Row], batch: BatchInfo) -> Result<Vec<u32>> {
+        set_clock(batch);
+        self.evaluate(rows, 0..rows.len()).map(|(origins, _)| origins).map_err(|it| explain(&it))
+    }
+
     fn run_all<U>(&self, rows: &[Row], out: &mut Mapped<U>, shape: &impl Shape<U>) {
-        CLOCK_MS
-            .set(jiff::Timestamp::try_from(out.batch.time()).map_or(0, |now| now.as_millisecond()));
+        set_clock(out.batch);
         self.run(rows, 0..rows.len(), out, shape);
     }
 
@@ -247,6 +253,10 @@ impl Calc {
         let sources = self.outputs.iter().map(source).collect::<Evaluated<_>>()?;
         Ok((frame.origins, sources))
     }
+}
+
+fn set_clock(batch: BatchInfo) {
+    CLOCK_MS.set(jiff::Timestamp::try_from(batch.time()).map_or(0, |now| now.as_millisecond()));
 }
 
 fn explain(error: &DataFusionError) -> Error {

@@ -8,9 +8,10 @@ use super::tally::Tally;
 use crate::data::{Change, Row, Value, time, types};
 use crate::functions::aggregates::Kind;
 use crate::functions::windows::Shape;
-use crate::plan::relation::{Groups, Role, Windowing};
+use crate::plan::node::Groups;
+use crate::plan::relation::{Role, Windowing};
 use jiff::tz::TimeZone;
-use leister::keyed::{Context, Process, StateSpec, Ttl};
+use leister::keyed::{Context, Process, StateSpec};
 use leister::time::Windows;
 use leister::{Data, GroupedStream, Result, Stream, internal};
 use std::time::Duration;
@@ -42,7 +43,16 @@ impl Builder<'_> {
                 .select(input, &input.output, None, owner, signed)?
                 .group_by_ref(|((key, _), _): &Signed| key);
             let calls = Retracting(Calls::new(calls));
-            self.updating(self.step(&grouped, &calls, name), calls, keys, name, |_, _| Ok(()))
+            let mut step = self.step(&grouped, &calls, name);
+            if groups.keeps_values() && !self.has_ttl() {
+                let sift = calls.sifter(internal::part_of_step(
+                    &mut step,
+                    StateSpec::new(&format!("{name}.values")),
+                ));
+                self.updating(step, calls, keys, name, sift)
+            } else {
+                self.updating(step, calls, keys, name, |_, _| Ok(()))
+            }
         } else if let [(call, Some(constant))] = &calls[..]
             && (call.kind, call.is_distinct, constant.is_null()) == (Kind::Count, false, false)
         {
@@ -54,7 +64,7 @@ impl Builder<'_> {
             let grouped = self
                 .select(input, &input.output, time, owner, keyed)?
                 .group_by_ref(|(key, _): &Keyed| key);
-            match groups.counts_distinct() && self.plan.settings.state_ttl.is_zero() {
+            match groups.keeps_values() && !self.has_ttl() {
                 true => self.with_distinct(&grouped, Calls::new(calls), keys, name),
                 false => self.aggregate(&grouped, Calls::new(calls), groups, name, before),
             }
@@ -74,7 +84,7 @@ impl Builder<'_> {
         match &groups.window {
             Some(window) => {
                 let time = &groups.input.slots[window.time];
-                let zone = if time::is_instant(&time.ty) {
+                let zone = if time::is_instant(&time.ty) && !groups.regroups {
                     self.plan.settings.zone.clone()
                 } else {
                     TimeZone::UTC
@@ -105,13 +115,6 @@ impl Builder<'_> {
                     row.push(Change::After.into());
                     Ok(row)
                 }),
-        }
-    }
-
-    pub(super) fn state<V: Data>(&self, name: &str) -> StateSpec<V> {
-        match self.plan.settings.state_ttl {
-            Duration::ZERO => StateSpec::new(name),
-            ttl => StateSpec::new(name).ttl(Ttl::processing_time(ttl)),
         }
     }
 

@@ -1,13 +1,14 @@
 //! Connecting queries to sinks, exports and views.
 
 use super::Builder;
+use super::rivals::Rival;
 use super::shape::{Each, Picked};
 use crate::connectors::print::Printer;
 use crate::connectors::{Connector, Writer};
 use crate::data::types::{self, Type};
 use crate::data::{Change, Row, Value, json};
 use crate::plan::describe::{digest, list, plain_name};
-use crate::plan::relation::{Node, Relation};
+use crate::plan::relation::Relation;
 use crate::plan::table::Table;
 use crate::plan::{Output, Target};
 use arrow::datatypes::{Field, Fields};
@@ -22,12 +23,29 @@ type Upserts<R = Row> = Stream<(Value, Option<R>)>;
 
 /// What is printed when the job has ended: the last rows of a bare `SELECT` that updates them.
 #[derive(Default)]
-pub(crate) struct LastWords(Option<(String, Printer)>);
+pub(crate) struct LastWords(Option<(Kept, Printer)>);
+
+enum Kept {
+    ByKey(String),
+    Counted(String),
+}
 
 impl LastWords {
     pub fn say(&self, job: &Job) -> Result<()> {
         let Some((state, printer)) = &self.0 else { return Ok(()) };
-        let mut rows = job.rows::<Value, Row>(state)?.map(|row| row.map(|(_, row)| row)).peekable();
+        let copies = |rivals: Vec<Rival>| {
+            rivals.into_iter().flat_map(|it| std::iter::repeat_n(it.2, it.1.max(0) as usize))
+        };
+        let rows: Box<dyn Iterator<Item = Result<Row>>> = match state {
+            Kept::ByKey(name) => Box::new(job.rows::<Value, Row>(name)?.map(|row| Ok(row?.1))),
+            Kept::Counted(name) => Box::new(job.rows::<Value, Vec<Rival>>(name)?.flat_map(|row| {
+                row.map_or_else(
+                    |error| vec![Err(error)],
+                    |(_, rivals)| copies(rivals).map(Ok).collect(),
+                )
+            })),
+        };
+        let mut rows = rows.peekable();
         while rows.peek().is_some() {
             printer.print(&rows.by_ref().take(PRINTED_ROWS).collect::<Result<Vec<_>>>()?)?;
         }
@@ -69,13 +87,16 @@ impl Builder<'_> {
                 Target::View(name) => self.view(output, name)?,
                 Target::Screen => {
                     let printer = Printer::results(fields(&output.relation), zone);
-                    if output.key.is_none() || self.is_live {
+                    if output.relation.change.is_none() || self.is_live {
                         self.rows(output, SCREEN)?.sink(SCREEN, printer);
-                        continue;
+                    } else if output.key.is_none() {
+                        last_words.0 =
+                            Some((Kept::Counted(self.settle(output, SCREEN)?.0), printer));
+                    } else {
+                        let name = self.rows_name(SCREEN, &[output]);
+                        keep(&self.upserts(output, SCREEN)?, &name, "");
+                        last_words.0 = Some((Kept::ByKey(name), printer));
                     }
-                    let name = self.rows_name(SCREEN, &[output]);
-                    keep(&self.upserts(output, SCREEN)?, &name, "");
-                    last_words.0 = Some((name, printer));
                 }
             }
         }
@@ -85,7 +106,12 @@ impl Builder<'_> {
     /// Whether any output or later state needs the rows that the updates of a state take back.
     pub(super) fn needs_before(&self, state: &str) -> bool {
         let is_own = |input: &Relation| self.nodes.name(&input.node).is_some_and(|it| it == state);
-        if self.nodes.all.iter().any(|node| matches!(node, Node::Groups(it) if it.input.change.is_some() && is_own(&it.input))) {
+        if self
+            .nodes
+            .all
+            .iter()
+            .any(|node| node.inputs(None).iter().any(|(input, _)| is_own(input)))
+        {
             return true;
         }
         let mut fed = self.plan.outputs.iter().filter(|output| self.feeder(output) == state);
@@ -103,6 +129,9 @@ impl Builder<'_> {
     }
 
     fn upserts(&mut self, output: &Output, owner: &str) -> Result<Upserts> {
+        if output.has_rivals() {
+            return Ok(self.settle(output, owner)?.1);
+        }
         let (relation, key) = (
             output.upserts(
                 self.plan.outputs.iter().filter(|it| it.target.is(&output.target)).count() == 1,
@@ -128,8 +157,8 @@ impl Builder<'_> {
 
     /// The state that an updating result comes from. Rows that another one gave would never be
     /// brought up to date.
-    fn feeder(&self, Output { relation, .. }: &Output) -> String {
-        relation.change.and_then(|_| self.nodes.name(&relation.node)).unwrap_or_default()
+    pub(super) fn feeder(&self, Output { relation, .. }: &Output) -> String {
+        relation.change.map(|_| self.nodes.lineage(&relation.node)).unwrap_or_default()
     }
 
     fn rows_name(&self, owner: &str, outputs: &[&Output]) -> String {
@@ -158,7 +187,7 @@ impl Builder<'_> {
                 }),
             )
         });
-        let feeder = self.nodes.name(&output.relation.node).unwrap_or_default();
+        let feeder = self.nodes.lineage(&output.relation.node);
         keep(&shown, name, &format!("a view of {feeder}"));
         Ok(())
     }

@@ -9,7 +9,11 @@ use sqlparser::tokenizer::{Location, Span};
 
 /// Calls that stand for forms of syntax, and that users cannot write.
 const FORMS: &str = "AND BETWEEN CASE CAST COLUMN CONDITION EXTRACT FIELD IN INTERVAL ITEM \
-                     LITERAL NEGATE ON OR TRY_CAST WHERE WINDOW";
+                     LITERAL NEGATE ON OR OVER TRY_CAST WHERE WINDOW";
+
+pub(crate) fn is_form(name: &str) -> bool {
+    FORMS.split(' ').any(|form| form == name)
+}
 
 pub(super) fn string(text: &str) -> Expr {
     Expr::value(ast::Value::SingleQuotedString(text.to_owned()))
@@ -139,9 +143,8 @@ fn rewrite_at(expr: Expr, place: Span) -> Result<Expr> {
         Expr::CompoundFieldAccess { root, access_chain } => {
             rewrite(access_chain.into_iter().try_fold(*root, |of, part| access(of, part, place))?)?
         }
-        Expr::Subquery(_) | Expr::InSubquery { .. } | Expr::Exists { .. } => {
-            return unsupported("a subquery in an expression");
-        }
+        Expr::InSubquery { .. } | Expr::Exists { .. } => expr,
+        Expr::Subquery(_) => refuse!("a subquery as a value is not supported; JOIN it"),
         Expr::GroupingSets(_) | Expr::Cube(_) | Expr::Rollup(_) => {
             return unsupported("GROUPING SETS, CUBE or ROLLUP");
         }
@@ -182,12 +185,8 @@ fn function_call(function: Function) -> Result<Expr> {
     else {
         return Ok(Expr::Identifier(Ident::with_span(place, function.name.to_string())));
     };
-    if FORMS.split(' ').any(|form| form == name)
-        || !name.chars().all(|c| c.is_alphanumeric() || c == '_')
-    {
+    if is_form(&name) || !name.chars().all(|c| c.is_alphanumeric() || c == '_') {
         refuse!("there is no function {name}");
-    } else if over.is_some() {
-        return Err(Mistake::unsupported(format!("{name} … OVER")));
     } else if !clauses.is_empty() || !within_group.is_empty() || null_treatment.is_some() {
         return Err(Mistake::unsupported(format!("this form of {name}")));
     }
@@ -207,7 +206,10 @@ fn function_call(function: Function) -> Result<Expr> {
         name += " FILTER";
         arguments.push(*filter);
     }
-    Ok(call(&name, place, arguments))
+    match over {
+        Some(over) => super::over::rewrite(&name, place, arguments, over),
+        None => Ok(call(&name, place, arguments)),
+    }
 }
 
 /// A name with full stops, without the call that has been put around it.

@@ -43,7 +43,7 @@ impl Dialect for Flink {
         matches!(word, Keyword::CASE | Keyword::EXISTS | Keyword::NOT)
     }
 
-    // The last three are read only to be refused by name.
+    // `GROUPING SETS` and `MATCH_RECOGNIZE` are read only to be refused by name.
     supports!(
         supports_filter_during_aggregation,
         supports_unicode_string_literal,

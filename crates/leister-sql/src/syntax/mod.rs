@@ -2,6 +2,7 @@
 
 pub(crate) mod calls;
 mod dialect;
+mod over;
 mod queries;
 pub(crate) mod statements;
 mod tables;

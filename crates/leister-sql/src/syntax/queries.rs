@@ -147,7 +147,6 @@ fn prepare_select(select: &mut Select) -> Result<()> {
             (select.top.is_some(), "TOP"),
             (select.into.is_some(), "SELECT INTO"),
             (!select.lateral_views.is_empty(), "LATERAL VIEW"),
-            (!select.named_window.is_empty(), "WINDOW"),
             (select.qualify.is_some(), "QUALIFY"),
             (!select.connect_by.is_empty(), "CONNECT BY"),
             (
@@ -162,6 +161,7 @@ fn prepare_select(select: &mut Select) -> Result<()> {
         return Err(Mistake::new("GROUP BY takes columns and expressions, not their numbers")
             .at(number.span));
     }
+    super::over::inline_named(select);
     select.selection.iter_mut().for_each(|it| expect_condition("WHERE", it));
     select.having.iter_mut().for_each(|it| expect_condition("CONDITION", it));
     select.from.iter_mut().try_for_each(prepare_joins)?;

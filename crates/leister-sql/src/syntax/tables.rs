@@ -68,7 +68,17 @@ pub(super) fn prepare_joins(tables: &mut TableWithJoins) -> Result<()> {
         match &mut join.join_operator {
             Join(on) | Inner(on) | Left(on) | LeftOuter(on) | Right(on) | RightOuter(on)
             | FullOuter(on) | CrossJoin(on) => match on {
-                JoinConstraint::On(condition) => expect_condition("ON", condition),
+                JoinConstraint::On(condition) => {
+                    expect_condition("ON", condition);
+                    if let TableFactor::Table { version, .. } = &mut join.relation
+                        && let Some(TableVersion::ForSystemTimeAsOf(time)) =
+                            version.take_if(|it| matches!(it, TableVersion::ForSystemTimeAsOf(_)))
+                    {
+                        let (place, own) = (time.span(), std::mem::replace(condition, string("")));
+                        *condition =
+                            call("AND", place, vec![own, call("AS OF", place, vec![time])]);
+                    }
+                }
                 JoinConstraint::None => {}
                 _ => {
                     return Err(Mistake::new("USING and NATURAL are not supported; write ON")
@@ -103,7 +113,7 @@ pub(super) fn prepare_factor(factor: &mut TableFactor) -> Result<()> {
             return refuse_any(
                 Span::empty(),
                 [
-                    (version.is_some(), "FOR SYSTEM_TIME AS OF"),
+                    (version.is_some(), "FOR SYSTEM_TIME AS OF anywhere but between JOIN and ON"),
                     (sample.is_some(), "TABLESAMPLE"),
                     (*with_ordinality, "WITH ORDINALITY without UNNEST"),
                     (!with_hints.is_empty(), "a hint"),

@@ -1,10 +1,11 @@
 //! The steps and settings that only SQL uses. They are no part of the public API.
 
 use super::Stream;
-use super::keyed::{MapState, Process, StateSpec};
+use super::keyed::{Context, MapState, Process, SideOutput, StateSpec, TimeDomain, ValueState};
 use super::time::{Interval, Windows};
 use crate::changelog::shape::RowKind;
-use crate::codec::{Data, Key, Record};
+use crate::codec::{Data, Key, Record, key};
+use crate::error::Result;
 use crate::operators::chunks::{MapChunks, Mapped};
 use std::sync::Arc;
 
@@ -44,4 +45,68 @@ pub fn holding_back(interval: Interval) -> Interval {
 /// The same windows on the wall clock of a time zone, in which their bounds are then given.
 pub fn on_wall_clock(windows: Windows, zone: jiff::tz::TimeZone) -> Windows {
     Windows { wall_clock: Some(zone), ..windows }
+}
+
+/// A step that is called once for each key of a batch, with all its records in order. It has no
+/// event time, its timers are [reminders](Machinery::remind), and it cannot take a callback back.
+pub fn by_batch<K: Key, T: Data, U: Record>(
+    name: &str,
+    inputs: &[Stream<(K, T)>],
+) -> Process<K, Vec<T>, U> {
+    let mut step = Process::gathering(name, inputs);
+    (step.time.spouts, step.time.upstream) = Default::default();
+    (step.design.reads_time, step.exact_timers, step.undoable) = (false, false, false);
+    step
+}
+
+/// A step with a state in which records wait, each in the namespace of its event time. Its timers
+/// are [reminders](Machinery::remind), and it cannot take a callback back.
+pub fn by_time<K: Key, T: Data, U: Record, W: Data>(
+    name: &str,
+    inputs: &[Stream<(K, T)>],
+) -> (Process<K, T, U>, ValueState<W>) {
+    let mut step = Process::named(name, inputs);
+    step.need_event_time();
+    (step.exact_timers, step.undoable) = (false, false);
+    let waiting = step.own_value("waiting");
+    step.design.hints =
+        vec![(waiting.0.index, Box::new(|_, time, row| key::extend_row(&time, row)))];
+    (step, waiting)
+}
+
+/// What the built-in steps can do beyond a job's own.
+pub trait Machinery {
+    /// A timer with no row of its own. It cannot be deleted, and may come twice.
+    fn remind(&mut self, domain: TimeDomain, time_ms: i64) -> Result<()>;
+    /// Has the end of the input move the watermark at least this far.
+    fn open_until(&mut self, time_ms: i64);
+    /// The record's event time, and the watermark.
+    fn times(&self) -> Result<(i64, i64)>;
+    /// Counts a late record, and passes it to `side` and to the dead letters.
+    fn late<L: Data>(&mut self, side: SideOutput<L>, record: L) -> Result<()>;
+    /// Takes one unit of the key group's quota, unless the rest must wait for the next batch.
+    fn spend(&mut self) -> bool;
+}
+
+impl<K, U> Machinery for Context<'_, K, U> {
+    fn remind(&mut self, domain: TimeDomain, time_ms: i64) -> Result<()> {
+        Context::remind(self, domain, time_ms)
+    }
+
+    fn open_until(&mut self, time_ms: i64) {
+        Context::open_until(self, time_ms);
+    }
+
+    fn times(&self) -> Result<(i64, i64)> {
+        Context::times(self)
+    }
+
+    fn late<L: Data>(&mut self, side: SideOutput<L>, record: L) -> Result<()> {
+        Context::late(self, side, record)
+    }
+
+    #[inline]
+    fn spend(&mut self) -> bool {
+        Context::spend(self)
+    }
 }

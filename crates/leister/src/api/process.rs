@@ -7,10 +7,12 @@ use crate::changelog::shape::{RowKind, TimeDomain};
 use crate::clock::duration_ms;
 use crate::codec::{Data, Key, Record, key};
 use crate::error::Result;
+use crate::operators::gather::Gather;
 use crate::operators::keyed::{Context, Design, Keyed, OnRecord, Timer};
 use crate::operators::send::by_key;
-use crate::plan::Graph;
+use crate::plan::{Graph, Kind};
 use crate::runtime::dataflow::Width;
+use crate::runtime::operator::{Operator, Setup};
 use crate::runtime::watermarks::TimedStep;
 use std::any::Any;
 use std::cell::RefMut;
@@ -43,6 +45,8 @@ pub struct Process<K, T, U> {
     pub(super) exact_timers: bool,
     /// Whether a callback can fail after it has changed a row, which must then have been copied.
     pub(super) undoable: bool,
+    /// A step between the exchange and this one, which makes its records of those that are sent.
+    before: Option<fn() -> Box<dyn Operator>>,
     periodic: Option<(i64, Periodic<K, U>)>,
 }
 
@@ -102,6 +106,15 @@ impl<K: Key, A: Data, B: Data, U: Record> Process<K, Either<A, B>, U> {
     }
 }
 
+impl<K: Key, T: Data, U: Record> Process<K, Vec<T>, U> {
+    /// A step whose record is all that a batch has for one key.
+    pub(super) fn gathering(name: &str, inputs: &[Stream<(K, T)>]) -> Self {
+        inputs[0].graph.borrow_mut().reserve(name);
+        let step = Self::fed_by(name, step_label(name), inputs);
+        Self { before: Some(|| Box::new(Gather::<K, T>::default())), ..step }
+    }
+}
+
 impl<K: Key, T: Data, U: Record> Process<K, T, U> {
     /// A step that takes `name` for itself.
     pub(super) fn named(name: &str, inputs: &[Stream<(K, T)>]) -> Self {
@@ -110,8 +123,12 @@ impl<K: Key, T: Data, U: Record> Process<K, T, U> {
     }
 
     pub(super) fn new(name: &str, label: String, inputs: &[Stream<(K, T)>]) -> Self {
+        Self::fed_by(name, label, inputs)
+    }
+
+    fn fed_by<S: Data>(name: &str, label: String, inputs: &[Stream<(K, S)>]) -> Self {
         static STEPS: AtomicU32 = AtomicU32::new(0);
-        let input = inputs[0].clone();
+        let input = Stream::new(&inputs[0].graph, inputs[0].node);
         let sending = inputs.iter().filter_map(|it| input.sender_for(it, &label, Arc::new(by_key)));
         let sending = Vec::from_iter(sending);
         let time = input.graph.borrow().time_before(name, sending.iter().map(|it| it.node));
@@ -143,6 +160,7 @@ impl<K: Key, T: Data, U: Record> Process<K, T, U> {
             declared,
             exact_timers: true,
             undoable: true,
+            before: None,
             periodic: None,
         }
     }
@@ -229,13 +247,19 @@ impl<K: Key, T: Data, U: Record> Process<K, T, U> {
                 self.design.timers = Some(self.keep::<(), ()>(timers, RowKind::Timers, None).index);
             }
         }
-        let Self { design, label, input, sending, time, declared, .. } = self;
+        let Self { design, label, input, sending, time, declared, before, .. } = self;
         let is_timed =
             design.has_ttl || design.on_timer.is_some() || (has_time && design.reads_time);
         let (id, design) = (design.id, Arc::new(design));
         let received = input.receive::<(K, T)>(&label, sending, Next::Of(Width::ALL));
         received.graph.borrow_mut().note_state(received.node);
         received.note_effect(&name, None, true);
+        let received = before.map_or(received.clone(), |make| {
+            let (input, make) = (received.node, Arc::new(move |_: &Setup| Ok(make())));
+            let node =
+                received.graph.borrow_mut().add(&label, Kind::Step { input, outlet: 0, make });
+            Stream::new(&received.graph, node)
+        });
         let output = received.step(&label, move |setup| Keyed::new(&design, &on_record, setup));
         if is_timed {
             output.graph.borrow_mut().add_timed_step(output.node, time);

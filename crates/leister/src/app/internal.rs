@@ -15,7 +15,9 @@ use std::io::Write;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-pub use crate::api::for_sql::{holding_back, map_chunks, on_wall_clock, part_of_step, timeless};
+pub use crate::api::for_sql::{
+    Machinery, by_batch, by_time, holding_back, map_chunks, on_wall_clock, part_of_step, timeless,
+};
 pub use crate::io::files::csv_layout::CsvColumns;
 pub use crate::io::files::decoder::{Decoder, Layout, Piece, Sample};
 pub use crate::io::files::format::sealed::Named as NamedFormat;

@@ -27,6 +27,7 @@ use crate::error::{Error, Result};
 use folder::{Folder, Kind, Manifest, salt};
 use ledger::{Entry, Ledger, Link, SnapshotInfo};
 use recover::first_segment;
+use std::collections::BTreeSet;
 
 /// A start reads the last segment whole, so a new one is begun at this size.
 const SEGMENT_BYTES: u64 = 64 << 20;
@@ -44,6 +45,9 @@ pub(crate) struct Changelog {
     lock: Option<Lock>,
     /// Entries that the ledger has, and that go out with the next piece.
     deferred: Vec<Entry>,
+    /// The txids of the intents that no piece is known to have. They stay off the disk, since
+    /// another writer may meanwhile commit other input before them.
+    unshipped: BTreeSet<u64>,
 }
 
 fn bug(what: String) -> Error {
@@ -76,6 +80,7 @@ impl Changelog {
             writer,
             lock,
             deferred: Vec::new(),
+            unshipped: BTreeSet::new(),
         };
         this.remove_unneeded()?;
         Ok(this)
@@ -103,6 +108,9 @@ impl Changelog {
 
     fn defer(&mut self, entry: Entry) -> Result<()> {
         self.or_stop(|this| this.ledger.apply(entry.clone()).map_err(bug))?;
+        if let Entry::Intent { txid, .. } = entry {
+            self.unshipped.insert(txid);
+        }
         self.deferred.push(entry);
         Ok(())
     }
@@ -122,6 +130,11 @@ impl Changelog {
         deferred: usize,
         runs: &[&[u8]],
     ) -> Result<()> {
+        for entry in &all {
+            if let Entry::Intent { txid, .. } = entry {
+                self.unshipped.remove(txid);
+            }
+        }
         self.write(Entry::Shipped(link, all[deferred..].to_vec()), &Entry::Shipped(link, all), runs)
     }
 
@@ -153,8 +166,10 @@ impl Changelog {
         self.or_stop(|this| {
             this.older_bytes += this.writer()?.len();
             this.segment += 1;
+            let mut ledger = this.ledger.clone();
+            ledger.intents.retain(|txid, _| !this.unshipped.contains(txid));
             *this.writer()? =
-                begin_segment(&this.folder, &mut this.manifest, this.segment, &this.ledger)?;
+                begin_segment(&this.folder, &mut this.manifest, this.segment, &ledger)?;
             Ok(())
         })
     }

@@ -12,13 +12,14 @@ pub(crate) use wire::{Wire, Wires};
 use crate::error::{Error, Result};
 use crate::sync::spawn;
 use secret::{SECRET_VARIABLE, Secret};
+use std::collections::VecDeque;
 use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 /// How many callers may be proving the secret at once.
-const MAX_STRANGERS: usize = 512;
+const MAX_STRANGERS: usize = 256;
 
 /// This process's address, and its way to the others.
 pub(crate) struct Network {
@@ -61,17 +62,25 @@ impl Network {
 
     /// Has `serve` take each caller that has proved the secret, on a thread of its own.
     pub fn serve(self: &Arc<Self>, serve: impl Fn(Wire) + Send + Sync + 'static) -> Result<()> {
-        let (this, serve, strangers) = (self.clone(), Arc::new(serve), Arc::new(()));
+        let (this, serve) = (self.clone(), Arc::new(serve));
         let accept = move || {
+            // The callers that have yet to prove the secret. The oldest makes room, so that nobody
+            // can keep the members out by calling slowly.
+            let mut strangers = VecDeque::<Weak<TcpStream>>::new();
             let is_open = |_: &_| !this.is_closed.load(Ordering::SeqCst);
             for stream in this.listener.incoming().take_while(is_open) {
-                let (this, serve, place) = (this.clone(), serve.clone(), strangers.clone());
-                let Some(stream) =
-                    stream.ok().filter(|_| Arc::strong_count(&place) < MAX_STRANGERS)
+                let Ok((place, stream)) = stream.and_then(|it| Ok((Arc::new(it.try_clone()?), it)))
                 else {
                     std::thread::sleep(Duration::from_millis(10));
                     continue;
                 };
+                strangers.retain(|stranger| stranger.strong_count() > 0);
+                strangers.push_back(Arc::downgrade(&place));
+                if strangers.len() > MAX_STRANGERS {
+                    let oldest = strangers.pop_front().and_then(|it| it.upgrade());
+                    oldest.map(|stream| stream.shutdown(std::net::Shutdown::Both));
+                }
+                let (this, serve) = (this.clone(), serve.clone());
                 // A caller that is not served calls again.
                 let _ = spawn("leister-member", move || {
                     let caller = stream.peer_addr().map_or("a caller".into(), |it| it.to_string());

@@ -4,6 +4,7 @@ pub(crate) mod aggregator;
 pub(crate) mod chunks;
 pub(crate) mod combine;
 pub(crate) mod event_time;
+pub(crate) mod gather;
 pub(crate) mod groups;
 pub(crate) mod joins;
 pub(crate) mod keyed;

@@ -31,7 +31,7 @@ fn explain(failure: Failure) -> Error {
     let (mut text, cause) = (failure.to_string(), causes.last().map(ToString::to_string));
     text.extend(cause.filter(|cause| !text.contains(cause)).map(|cause| format!(": {cause}")));
     if text.contains("NoSuchBucket") {
-        return Error::usage("there is no such bucket; create it");
+        return Error::usage("there is no such bucket; create it").refusal();
     }
     // The failure of a listing has no kind.
     let is_refused = text.contains("403 Forbidden")
@@ -42,7 +42,7 @@ fn explain(failure: Failure) -> Error {
     // The rest of S3's answer may repeat the request's token.
     let code = text.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<'));
     let why = code.map_or(text.clone(), |(code, _)| format!("access is refused ({code})"));
-    Error::usage(format!("{why}; check the AWS_* variables and the bucket's policy"))
+    Error::usage(format!("{why}; check the AWS_* variables and the bucket's policy")).refusal()
 }
 
 impl Objects {

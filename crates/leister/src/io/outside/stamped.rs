@@ -168,6 +168,10 @@ impl<K: Key, V: Data> StampedMap<K, V> {
             Ok(Put { key: key.to_owned(), value, version: stored.as_ref().map(Stored::version) })
         };
         let mut puts: Vec<_> = keys.iter().zip(&rows).map(put).collect::<Result<_>>()?;
+        // A process that was fenced before the read, and so saw a later writer's rows, fails here.
+        if !keys.is_empty() {
+            self.context.journal.touch(self.context.batch.txid, keys)?;
+        }
         self.write(&mut puts)?;
         // Some of these keys belong to other partitions.
         self.cache.iter_mut().for_each(LruCache::clear);

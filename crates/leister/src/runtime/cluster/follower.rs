@@ -7,14 +7,14 @@ use crate::changelog::Recovered;
 use crate::changelog::ledger::{Entry, Link as Piece};
 use crate::changelog::remote::{Wanted, fetch_portion};
 use crate::codec::value;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::network::{Link, Seats, Wire, Wires};
 use crate::runtime::generation::{Failure, Generation, Message};
 use crate::runtime::upgrade;
 use crate::state::{Pace, Storage};
 use crate::sync::{lock, spawn};
-use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 /// How long a discarded generation gets to end before it is left behind.
@@ -40,7 +40,8 @@ pub(super) fn follow(member: &Member, seats: &Seats, folder: Recovered) -> Resul
     let wires = Arc::<Wires>::default();
     wires.add(&wire);
     let orders = receive(member, wire.clone(), address, &wires)?;
-    let next = Link::new(wire).and_then(|link| take_part(member, folder, (link, &wires), &orders));
+    let next =
+        Link::new(wire).and_then(|link| take_part(member, seats, folder, (link, &wires), &orders));
     wires.cut();
     next
 }
@@ -65,6 +66,7 @@ fn receive(member: &Member, mut wire: Wire, address: &str, wires: &Arc<Wires>) -
 
 fn take_part(
     member: &Member,
+    seats: &Seats,
     mut folder: Recovered,
     (link, wires): (Link<Report>, &Arc<Wires>),
     orders: &Orders,
@@ -82,6 +84,9 @@ fn take_part(
                 });
             }
             Some(Order::Begin(charter, place)) => break (charter, place),
+            None if member.roster.seats().is_none_or(|now| now.leader() != seats.leader()) => {
+                return Ok(Next::Regroup("the leader has changed".into()));
+            }
             _ => {}
         }
     };
@@ -105,22 +110,32 @@ fn take_part(
     launch.open_spouts()?;
     let role = (Role::Follower(link), wires.clone());
     let (begun, messages) = Term::begin(member, (charter, place), role, (storage, remote))?;
-    let term = begun.term.clone();
-    spawn("leister-relay", move || relay(&term, &messages))?;
+    let (term, own_fault) = (begun.term.clone(), Arc::new(OnceLock::new()));
+    let noted = own_fault.clone();
+    spawn("leister-relay", move || relay(&term, &messages, &noted))?;
     begun.term.report(&Report::Ready { live_bytes });
     let mut follower = Follower { member, begun: &begun, generation: None };
     let next = follower.obey(orders);
     follower.discard();
     launch.close_spouts();
+    own_fault.get().cloned().map_or(Ok(()), Err)?;
     // What goes wrong after the term has ended is only its echo.
     next.or_else(|error| begun.term.reason().map_or(Err(error), |it| Ok(Next::Regroup(it.clone()))))
 }
 
 /// Passes on to the leader what its supervisor would have heard.
-fn relay(term: &Term, messages: &Receiver<Message>) {
+fn relay(term: &Term, messages: &Receiver<Message>, own_fault: &OnceLock<Error>) {
     let mut patience = Duration::MAX;
     loop {
         match messages.recv_timeout(patience) {
+            // Its disk or its files are at fault, and the others can go on without it.
+            Ok(Message::Failed(Failure { error, .. }))
+                if matches!(error.kind(), ErrorKind::Io | ErrorKind::State) =>
+            {
+                let reason = error.to_string();
+                own_fault.get_or_init(|| error);
+                return term.end(reason);
+            }
             Ok(Message::Failed(Failure { error, attempt, halt, reading })) => {
                 let (generation, error) = (halt.map_or(0, |halt| halt.number()), error.into());
                 term.report(&Report::Failed { generation, error, attempt, reading });
@@ -155,7 +170,10 @@ impl Follower<'_> {
                 Err(RecvTimeoutError::Disconnected) => return Err(Error::unavailable("no leader")),
             };
             match order {
-                Order::Build(number) => self.generation = Some(Generation::start(shared, number)?),
+                Order::Build(number) => {
+                    lock(&term.stash).clear();
+                    self.generation = Some(Generation::start(shared, number)?);
+                }
                 Order::Batch(sent) => {
                     let batch = Arc::new(term.receive_batch(sent)?);
                     self.generation.iter().for_each(|generation| generation.dispatch(&batch));

@@ -15,7 +15,7 @@ use crate::runtime::{catalog, supervisor, upgrade};
 use crate::state::{Storage, status_json};
 use crate::sync::lock;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
@@ -37,7 +37,8 @@ struct Leader<'a> {
     term: &'a Term,
     seat: &'a Seat,
     followers: &'a [Applicant],
-    ready: AtomicUsize,
+    /// For each follower, whether it has its key groups.
+    ready: Vec<AtomicBool>,
     /// Whether a follower has asked to leave, and whether the last order has gone out.
     is_yielding: AtomicBool,
     is_parting: AtomicBool,
@@ -47,7 +48,8 @@ pub(super) fn lead(member: &Member, seats: &Seats, folder: Recovered) -> Result<
     let (followers, own) = (gather(member), member.application(seats, &folder));
     let (begun, messages) = begin(member, own, &followers, folder)?;
     let Begun { term, shared } = &begun;
-    let (ready, is_yielding, is_parting) = Default::default();
+    let (is_yielding, is_parting) = Default::default();
+    let ready = followers.iter().map(|_| AtomicBool::new(false)).collect();
     let leader = &Leader {
         member,
         term,
@@ -61,7 +63,7 @@ pub(super) fn lead(member: &Member, seats: &Seats, folder: Recovered) -> Result<
         let listeners =
             Vec::from_iter((1..=followers.len()).map(|at| scope.spawn(move || leader.listen(at))));
         scope.spawn(|| leader.watch());
-        let is_ready = || leader.ready.load(Ordering::SeqCst) == followers.len();
+        let is_ready = || leader.ready.iter().all(|it| it.load(Ordering::SeqCst));
         let is_over = || term.reason().is_some() || member.launch.is_stopping();
         poll(Duration::MAX, || (is_ready() || is_over()).then_some(()));
         let outcome = match is_ready() {
@@ -180,7 +182,10 @@ impl Leader<'_> {
         };
         if !self.is_parting.load(Ordering::SeqCst) && self.term.reason().is_none() {
             // Its seat may outlast it, and the next term need not wait for it.
-            lock(&self.member.benched).entry(seat.clone()).or_insert(Instant::now());
+            // One that could not even restore would hold up every term.
+            let pause =
+                if self.ready[place - 1].load(Ordering::SeqCst) { Duration::ZERO } else { BENCH };
+            lock(&self.member.benched).entry(seat.clone()).or_insert(Instant::now() + pause);
             self.term.end(format!("the member {address} is lost: {error}"));
         }
     }
@@ -191,7 +196,7 @@ impl Leader<'_> {
         match report {
             Report::Ready { live_bytes } => {
                 lock(&term.live_bytes)[place] = live_bytes;
-                self.ready.fetch_add(1, Ordering::SeqCst);
+                self.ready[place - 1].store(true, Ordering::SeqCst);
             }
             Report::Read(attempt, note) => {
                 let batch = lock(&term.batches).get(&attempt.txid).cloned();

@@ -37,8 +37,8 @@ use term::Term;
 /// How often a thread looks whether what it waits for has happened.
 const TICK: Duration = Duration::from_millis(20);
 const REMINDER: Duration = Duration::from_secs(30);
-/// A leader that is fenced this often in a row has a rival outside its cluster.
-const MAX_FENCINGS: u32 = 3;
+/// A leader that is fenced this often in half a minute has a rival outside its cluster.
+const MAX_FENCINGS: usize = 3;
 
 /// This process's part in the cluster, from term to term.
 struct Member {
@@ -158,9 +158,11 @@ fn poll<T>(patience: Duration, mut find: impl FnMut() -> Option<T>) -> Option<T>
 
 impl Member {
     fn take_part(self: &Arc<Self>, folder: Recovered) -> Result<()> {
-        let (mut folder, mut fencings, mut said) = (Some(folder), 0, None::<(String, Instant)>);
+        let (mut folder, mut fencings, mut said) =
+            (Some(folder), Vec::new(), None::<(String, Instant)>);
         while !self.launch.is_stopping() {
             let Some(seats) = self.roster.seats() else {
+                lock(&self.applicants).clear();
                 std::thread::sleep(TICK);
                 continue;
             };
@@ -169,12 +171,17 @@ impl Member {
                 own => follower::follow(self, &seats, own),
             };
             let is_fenced = outcome.as_ref().is_err_and(Error::is_fenced);
-            fencings = if is_fenced { fencings + 1 } else { 0 };
+            fencings.retain(|at: &Instant| at.elapsed() < REMINDER);
+            fencings.extend(is_fenced.then(Instant::now));
             let reason = match outcome {
                 Ok(Next::End(outcome)) => return outcome,
                 Ok(Next::Regroup(reason)) => reason,
-                Err(_) if is_fenced && fencings < MAX_FENCINGS => "a later leader".into(),
-                Err(error) if error.is_passing() => {
+                Err(_) if is_fenced && fencings.len() < MAX_FENCINGS => "a later leader".into(),
+                // A store that has worked may refuse for a while, as when a key is being replaced.
+                Err(error)
+                    if error.is_passing()
+                        || (error.is_refusal() && self.launch.progress.has_started()) =>
+                {
                     std::thread::sleep(5 * TICK);
                     error.to_string()
                 }

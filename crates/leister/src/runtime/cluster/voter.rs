@@ -3,7 +3,7 @@
 use super::protocol::{Ballot, Report};
 use super::term::{Role, Term};
 use crate::changelog::ledger::Share;
-use crate::error::{Result, contain};
+use crate::error::{Error, Result, contain};
 use crate::runtime::generation::{Failure, Halt, Message};
 use crate::runtime::sinks::Staged;
 use crate::runtime::vote::Vote;
@@ -46,7 +46,11 @@ impl Term {
         if !vote.deltas.is_empty() {
             let runs = Vec::from_iter(vote.deltas.iter().map(|it| (it.state, it.run.bytes())));
             let (place, author) = ((self.charter.term, attempt.txid), (halt.number(), member));
-            let name = self.remote.put_share(place, author, &runs)?;
+            // A new term shows whether the store is down for all, or for this member alone.
+            let name = self.remote.put_share(place, author, &runs).map_err(|error| {
+                self.end(&error);
+                Error::unavailable(error)
+            })?;
             let bytes = runs.iter().map(|(_, run)| run.len() as u64).sum();
             vote.shares.push(Share { name, groups: self.charter.shares[member], bytes, growth });
         }

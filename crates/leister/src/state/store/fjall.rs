@@ -34,6 +34,9 @@ fn failure(dir: &Path, error: fjall::Error) -> Error {
         {
             Error::io("use the store", dir, &error)
         }
+        fjall::Error::Locked => {
+            Error::unavailable(format!("{}: something is still reading the store", dir.display()))
+        }
         other => Error::state(format!(
             "{}: the store is damaged ({other}); delete this one folder, and the next run \
              rebuilds it from the changelog",

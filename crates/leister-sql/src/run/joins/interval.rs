@@ -1,11 +1,13 @@
 //! Running an interval join.
 
-use super::Builder;
 use crate::data::types::Type;
 use crate::data::{Row, Value};
-use crate::plan::relation::{Join, Side, Step, column};
+use crate::plan::node::{Join, Side};
+use crate::plan::relation::{Step, column};
+use crate::run::Builder;
 use leister::time::Interval;
 use leister::{GroupedStream, Result, Stream, internal};
+use std::ops::RangeInclusive;
 
 /// The slots that are kept of a side: its columns, then any keys that are computed from them.
 fn stored(side: &Side) -> Vec<usize> {
@@ -14,7 +16,12 @@ fn stored(side: &Side) -> Vec<usize> {
 }
 
 impl Builder<'_> {
-    pub(super) fn join(&mut self, join: &Join, name: &str) -> Result<Stream<Row>> {
+    pub(super) fn interval_join(
+        &mut self,
+        join: &Join,
+        name: &str,
+        bounds_ms: RangeInclusive<i64>,
+    ) -> Result<Stream<Row>> {
         let mut side = |at: usize| -> Result<GroupedStream<Value, Row>> {
             let Side { input, keys, time, is_kept } = &join.sides[at];
             let mut input = input.clone();
@@ -25,7 +32,7 @@ impl Builder<'_> {
             let places = Vec::from_iter(
                 keys.iter().filter_map(|key| slots.iter().position(|slot| slot == key)),
             );
-            let rows = self.select_rows(&input, &slots, Some(*time), &join.identity.owner)?;
+            let rows = self.select_rows(&input, &slots, *time, &join.identity.owner)?;
             // A null equals nothing, so such a row gets a key that the other side cannot have. No
             // other key is null, and none has the type of the right side's.
             let is_flag = keys.len() == 1 && input.slots[keys[0]].ty == Type::Boolean;
@@ -37,8 +44,7 @@ impl Builder<'_> {
             }))
         };
         let (left, right) = (side(0)?, side(1)?);
-        let interval =
-            internal::holding_back(Interval::between_ms(join.bounds_ms.0..=join.bounds_ms.1));
+        let interval = internal::holding_back(Interval::between_ms(bounds_ms));
         let widths = join.sides.each_ref().map(|side| side.input.output.len());
         let joined = move |left: Option<Row>, right: Option<Row>| {
             let mut row = Row::with_capacity(widths[0] + widths[1]);

@@ -1,0 +1,218 @@
+//! Random queries on random rows, through crashes, against DuckDB's answers.
+//!
+//! Every query has the columns `k INT`, `v INT` and `s STRING`. Where the dialects differ, its text has
+//! `«ours¦DuckDB's»`. `SEEDS=FROM..TO` runs other seeds.
+
+use crate::{lines, topology};
+use fastrand::Rng;
+use leister_acceptance::crashes::run_through_crashes;
+use leister_acceptance::sandbox::Sandbox;
+use leister_acceptance::servers::program;
+use std::process::Command;
+
+struct Dice(Rng);
+
+impl Dice {
+    fn pick<'a>(&mut self, choices: &[&'a str]) -> &'a str {
+        choices[self.0.usize(..choices.len())]
+    }
+
+    fn table(&mut self) -> &'static str {
+        self.pick(&["a", "b"])
+    }
+
+    /// Rows of `k, v, s, n, ts`, where `n` and `ts` go together, and are out of order but never late.
+    fn rows(&mut self, most: usize, ties: bool) -> String {
+        let mut numbers = Vec::from_iter(0..self.0.usize(1..=most));
+        self.0.shuffle(&mut numbers);
+        let values = self.0.choice([3, 40]).unwrap();
+        let row = |n: usize| {
+            let k = self.pick(&["", "1", "1", "1", "1", "2", "2", "3"]);
+            let v = Some(self.0.i32(-1..values)).filter(|_| self.0.u8(..8) > 0);
+            let s = self.pick(&["", "x", "y", "more than fits in a value"]);
+            let (v, ms) = (v.map_or(String::new(), |v| v.to_string()), if ties { n / 2 * 500 } else { n * 250 });
+            format!("{k},{v},{s},{ms},2026-01-01 00:00:{:02}.{:03}\n", ms / 1000, ms % 1000)
+        };
+        numbers.into_iter().map(row).collect()
+    }
+
+    fn aggregate(&mut self, over: &str) -> String {
+        let call = self.pick(&[
+            "COUNT(*)", "COUNT(v)", "SUM(v)", "MIN(v)", "MAX(v)", "COUNT(DISTINCT v)", "SUM(DISTINCT v)",
+            "COUNT(DISTINCT s)",
+        ]);
+        format!("CAST({call}{over} AS INT)")
+    }
+
+    fn order(&mut self) -> String {
+        let mut columns = ["k", "v", "s"];
+        self.0.shuffle(&mut columns);
+        let term = |column| format!("{column} {} NULLS {}", self.pick(&["ASC", "DESC"]), self.pick(&["FIRST", "LAST"]));
+        columns.map(term).join(", ")
+    }
+
+    fn top(&mut self, from: &str, partition: &str) -> String {
+        let (order, v) = (self.order(), self.pick(&["v", "v", "CAST(place AS INT) + 10 * v"]));
+        format!(
+            "SELECT k, {v} AS v, s FROM (SELECT *, ROW_NUMBER() OVER ({partition} ORDER BY {order}) AS place \
+             FROM {from}) t WHERE place {}",
+            self.pick(&["= 1", "<= 2", "< 5", "= 2"])
+        )
+    }
+
+    fn join(&mut self, left: &str, right: &str, also: &str) -> String {
+        let on = self.pick(&["l.k = r.k", "l.k = r.k", "l.k = r.k AND l.s = r.s", "l.k = r.v"]);
+        let on = format!("{on}{also}{}", self.pick(&["", "", " AND l.v < r.v", " AND r.v > 0", " AND l.v > 0"]));
+        match self.pick(&["INNER", "LEFT", "RIGHT", "FULL", "EXISTS", "NOT EXISTS"]) {
+            test if test.ends_with("EXISTS") => {
+                format!("SELECT l.k, l.v, l.s FROM {left} l WHERE {test} (SELECT 1 FROM {right} r WHERE {on})")
+            }
+            kind => {
+                let columns = self.pick(&["l.k, r.v, l.s", "r.k, l.v - r.v AS v, r.s", "COALESCE(l.k, r.k) AS k, l.v, r.s"]);
+                format!("SELECT {columns} FROM {left} l {kind} JOIN {right} r ON {on}")
+            }
+        }
+    }
+
+    fn windows(&mut self) -> String {
+        let table = self.table();
+        format!(
+            "«(SELECT * FROM TUMBLE(TABLE {table}, DESCRIPTOR(ts), INTERVAL '5' SECOND))¦\
+             (SELECT *, n // 5000 AS window_start, 0 AS window_end FROM {table})»"
+        )
+    }
+
+    /// A query that goes by event time. The rows of `b` can have the same time.
+    fn timed(&mut self) -> String {
+        const WINDOW: &str = "window_start, window_end";
+        let partition = self.pick(&["PARTITION BY k", "PARTITION BY k, s", ""]);
+        match self.0.u8(..8) {
+            0 => format!(
+                "SELECT k, v, s FROM (SELECT *, ROW_NUMBER() OVER ({partition} ORDER BY ts {}) AS place FROM a) t WHERE place {}",
+                self.pick(&["ASC", "DESC"]),
+                self.pick(&["= 1", "<= 3"])
+            ),
+            1 => {
+                let (table, unit, back) = match self.0.bool() {
+                    true => ("a", "ROWS", self.pick(&["UNBOUNDED", "0", "3"])),
+                    false => (self.table(), "RANGE", self.pick(&["UNBOUNDED", "INTERVAL '2' SECOND"])),
+                };
+                let over = format!(" OVER ({partition} ORDER BY ts {unit} BETWEEN {back} PRECEDING AND CURRENT ROW)");
+                format!("SELECT k, {} AS v, MAX(s){over} AS s FROM {table}", self.aggregate(&over))
+            }
+            2 => format!("SELECT k, {} OVER ({partition} ORDER BY ts) AS v, s FROM a", self.pick(&["LAG(v)", "LAG(v, 2, 7)"])),
+            3 => {
+                let from = self.windows();
+                self.top(&format!("{from} w"), &format!("PARTITION BY {WINDOW}, k"))
+            }
+            4 => {
+                let (left, right) = (self.windows(), self.windows());
+                self.join(&left, &right, " AND l.window_start = r.window_start AND l.window_end = r.window_end")
+            }
+            5 => format!(
+                "SELECT k, {} AS v, MIN(s) AS s FROM (SELECT k, s, {WINDOW}, {} AS v FROM {} w GROUP BY k, s, {WINDOW}) t GROUP BY k, {WINDOW}",
+                self.aggregate(""),
+                self.aggregate(""),
+                self.windows()
+            ),
+            6 => format!(
+                "SELECT l.k, l.v - r.v AS v, r.s FROM b l {} JOIN «latest FOR SYSTEM_TIME AS OF l.ts¦\
+                 (SELECT *, LEAD(n, 1, 99999) OVER (PARTITION BY k ORDER BY n) AS until FROM a)» r \
+                 ON l.k = r.k{}«¦ AND l.n >= r.n AND l.n < r.until»",
+                self.pick(&["INNER", "LEFT"]),
+                self.pick(&["", " AND l.v < r.v", " AND r.v > 0"])
+            ),
+            _ => format!(
+                "SELECT l.k, r.v, l.s FROM a l {} JOIN b r ON l.k = r.k AND r.ts BETWEEN l.ts AND l.ts + INTERVAL '1' SECOND",
+                self.pick(&["INNER", "LEFT", "RIGHT", "FULL"])
+            ),
+        }
+    }
+
+    /// A query in brackets.
+    fn query(&mut self, depth: u32) -> String {
+        if depth == 0 {
+            let query = if self.0.u8(..3) == 0 { self.timed() } else { format!("SELECT k, v, s FROM {}", self.table()) };
+            return format!("({query})");
+        }
+        let shallower = self.0.u32(..depth);
+        let mut inputs = [self.query(depth - 1), self.query(shallower)];
+        let first = inputs[0].clone();
+        self.0.shuffle(&mut inputs);
+        let [left, right] = &inputs;
+        let query = match self.0.u8(..12) {
+            0 => format!("SELECT k + 1 AS k, v, s FROM {first} t WHERE {}", self.pick(&["v > 0", "s <> 'x' OR v IS NULL"])),
+            1 => format!("SELECT DISTINCT k, MOD(v, 3) AS v, s FROM {first} t"),
+            2 | 3 => {
+                let having = self.pick(&["", " HAVING MOD(COUNT(*), 2) = 1", " HAVING MAX(v) > 1"]);
+                let (key, extreme) = (self.pick(&["k", "v"]), self.pick(&["MIN", "MAX"]));
+                format!("SELECT t.{key} AS k, {} AS v, {extreme}(s) AS s FROM {first} t GROUP BY t.{key}{having}", self.aggregate(""))
+            }
+            4 | 5 => {
+                let partition = self.pick(&["PARTITION BY k", "PARTITION BY s", ""]);
+                self.top(&format!("{first} u"), partition)
+            }
+            6 => format!("SELECT * FROM {left} l UNION {} SELECT * FROM {right} r", self.pick(&["ALL", ""])),
+            7 => format!("SELECT * FROM {left} l WHERE v {} (SELECT k FROM {right} r{})", self.pick(&["IN", "NOT IN"]), self.pick(&["", " WHERE k > 1"])),
+            _ => self.join(left, right, ""),
+        };
+        format!("({query})")
+    }
+}
+
+/// The text in our dialect, and in DuckDB's.
+fn dialects(text: &str) -> [String; 2] {
+    [1, 2].map(|own| {
+        let parts = text.split(['«', '¦', '»']).enumerate();
+        parts.filter(|(at, _)| [0, own].contains(&(at % 3))).map(|it| it.1).collect()
+    })
+}
+
+fn compare(seed: u64) {
+    let (sandbox, mut dice) = (Sandbox::default(), Dice(Rng::with_seed(seed)));
+    let depth = dice.0.u32(..4);
+    let most = [120, 100, 40, 12][depth as usize];
+    sandbox.write("in/a", dice.rows(most, false));
+    sandbox.write("in/b", dice.rows(most, true));
+    let query = if depth == 0 { format!("({})", dice.timed()) } else { dice.query(depth) };
+    let keys = "COALESCE(k, -99), COALESCE(v, -99), COALESCE(s, '-')";
+    // With no GROUP BY, equal rows are rivals for their key.
+    let [ours, theirs] = dialects(&match dice.0.u8(..3) {
+        0 => format!("SELECT «¦DISTINCT» {keys}, 1 FROM {query} q"),
+        _ => format!("SELECT {keys}, COUNT(*) FROM {query} q GROUP BY {keys}"),
+    });
+    let tables = ["a", "b"].map(|name| {
+        format!(
+            "«CREATE TABLE {name} (k INT, v INT, s STRING, n INT, ts TIMESTAMP(3), WATERMARK FOR ts AS ts - INTERVAL '31' SECOND) \
+             WITH ('connector' = 'filesystem', 'path' = '${{input}}/{name}', 'format' = 'csv', 'csv.null-literal' = '', 'csv.header' = 'false')¦\
+             CREATE TABLE {name} (k INT, v INT, s STRING, n INT, ts TIMESTAMP); COPY {name} FROM 'in/{name}' (AUTO_DETECT false, HEADER false)»;\n"
+        )
+    });
+    let [own_tables, their_tables] = dialects(&tables.concat());
+    let sql = format!(
+        "{}{own_tables}CREATE VIEW latest AS SELECT * FROM (SELECT *, ROW_NUMBER() OVER (PARTITION BY k ORDER BY ts DESC) AS place FROM a) WHERE place = 1;
+         CREATE TABLE o (k INT, v INT, s STRING, n BIGINT, PRIMARY KEY (k, v, s) NOT ENFORCED)
+         WITH ('connector' = 'filesystem', 'path' = '${{output}}', 'format' = 'csv');\nINSERT INTO o {ours}",
+        dice.pick(&["", "", "SET 'table.exec.state.ttl' = '1 d';"])
+    );
+    let mut duckdb = Command::new(program("duckdb"));
+    duckdb.args(["-list", "-separator", ",", "-noheader", "-c", &(their_tables + &theirs)]);
+    let answer = duckdb.current_dir(sandbox.path("")).output().unwrap();
+    assert!(answer.status.success(), "{theirs}\n{}", String::from_utf8_lossy(&answer.stderr));
+
+    let job = topology(&sandbox, &sql).unwrap_or_else(|error| panic!("seed {seed}: {error}\n{ours}"));
+    // A small budget makes a join spread one key's work over several batches.
+    let options = sandbox.options().memory(dice.0.choice([16 << 20, 1 << 30]).unwrap());
+    run_through_crashes(&job, &options, &mut dice.0, 6);
+    let (written, answer) = (sandbox.output("out"), String::from_utf8(answer.stdout).unwrap());
+    assert_eq!(lines(&written), lines(&answer), "seed {seed}: {ours}");
+}
+
+#[test]
+fn random_queries_give_duckdbs_rows_through_crashes() {
+    let seeds = std::env::var("SEEDS").unwrap_or("0..200".into());
+    let (from, to) = seeds.split_once("..").unwrap();
+    let fails = |&seed: &u64| std::panic::catch_unwind(|| compare(seed)).is_err();
+    let failed = Vec::from_iter((from.parse().unwrap()..to.parse().unwrap()).filter(fails).take(12));
+    assert!(failed.is_empty(), "the seeds {failed:?} fail");
+}

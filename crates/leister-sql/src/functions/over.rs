@@ -1,0 +1,125 @@
+//! The functions with `OVER`. They are only markers until a plan is made.
+
+use super::aggregates::{self, Aggregate};
+use super::kernel::Kernel;
+use super::{Call, Functions, Typed, cast};
+use crate::data::types::{self, Type};
+use crate::data::{Value, arrays};
+use crate::mistake::{Mistake, Result, refuse};
+use datafusion_expr::Expr;
+
+pub(super) const FUNCTIONS: Functions = &[
+    ("OVER", marker),
+    ("AS OF", |call| {
+        let time = call.args.into_iter().map(|it| it.expr).collect();
+        Ok(Typed { expr: Kernel::marker("AS OF", Type::Boolean).call(time), ty: Type::Boolean })
+    }),
+];
+
+/// The most rows that a key keeps for a frame, a `LAG` or a top-N.
+pub(crate) const MAX_ROWS: i64 = 100_000;
+/// The function's name, `ROWS` or `RANGE`, how far that reaches back, the directions of the order,
+/// and how many arguments there are. Those follow, then the partition's columns and the order's.
+const HEAD: usize = 5;
+
+/// How far back an aggregate reaches: so many rows or milliseconds, or to the start.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Reach {
+    Rows(Option<i64>),
+    Range(Option<i64>),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Function {
+    RowNumber,
+    /// Its arguments are the value and the default.
+    Lag(usize),
+    Aggregate(Aggregate, Reach),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Direction {
+    pub descends: bool,
+    pub nulls_first: bool,
+}
+
+pub(crate) struct Parts {
+    pub function: Function,
+    pub arguments: Vec<Typed>,
+    pub returns: Type,
+    pub partition: Vec<Typed>,
+    pub order: Vec<(Typed, Direction)>,
+}
+
+fn marker(call: Call) -> Result<Typed> {
+    let ty = parts(&call.args, call.zone)?.returns;
+    let args = call.args.into_iter().map(|it| it.expr).collect();
+    Ok(Typed { expr: Kernel::marker("OVER", ty.clone()).call(args), ty })
+}
+
+/// The arguments of `expr`, if it is a function with `OVER`.
+pub(crate) fn marked(expr: &Expr) -> Option<&[Expr]> {
+    Kernel::of(expr).filter(|(kernel, _)| kernel.name == "OVER").map(|(_, args)| args)
+}
+
+pub(crate) fn parts(args: &[Typed], zone: &jiff::tz::TimeZone) -> Result<Parts> {
+    let text = |at: usize| args[at].constant().and_then(|it| it.as_str().map(str::to_owned));
+    let [name, unit, directions, count] = [0, 1, 3, 4].map(|at| text(at).unwrap_or_default());
+    let (arguments, rest) = args[HEAD..].split_at(count.parse().unwrap_or(0));
+    let (partition, order) = rest.split_at(rest.len() - directions.len());
+    if partition.iter().any(|it| types::holds_map(&it.ty)) {
+        refuse!("rows cannot be partitioned by a MAP");
+    }
+    order.iter().try_for_each(|it| aggregates::order(&it.ty).map(drop))?;
+    let call = Call { name: &name, args: arguments.to_vec(), zone };
+    let (function, arguments, returns) = match &*name {
+        "ROW_NUMBER" if arguments.is_empty() => (Function::RowNumber, Vec::new(), Type::Int64),
+        "ROW_NUMBER" => return Err(call.mismatch()),
+        "LAG" => lag(call.takes(".?i.")?)?,
+        "RANK" | "DENSE_RANK" | "LEAD" | "NTILE" | "PERCENT_RANK" | "CUME_DIST" => {
+            return Err(Mistake::unsupported(name));
+        }
+        _ => {
+            let Typed { expr, ty } = call.other(&name, call.args.clone())?;
+            let Some((aggregate, argument)) = Aggregate::of(&expr) else {
+                refuse!("{name} cannot take OVER, which is for aggregates, ROW_NUMBER and LAG");
+            };
+            let argument = Typed { expr: argument.clone(), ty: aggregate.takes.clone() };
+            (Function::Aggregate(aggregate.clone(), reach(&unit, &args[2])?), vec![argument], ty)
+        }
+    };
+    let direction = |letter: char| Direction {
+        descends: "dD".contains(letter),
+        nulls_first: letter.is_lowercase(),
+    };
+    let order = order.iter().cloned().zip(directions.chars().map(direction)).collect();
+    Ok(Parts { function, arguments, returns, partition: partition.to_vec(), order })
+}
+
+fn lag(call: Call) -> Result<(Function, Vec<Typed>, Type)> {
+    let offset = if call.args.len() > 1 { call.constant(1)?.as_int() } else { Some(1) };
+    let Some(offset @ 0..=MAX_ROWS) = offset else {
+        refuse!("LAG can look back from 0 to {MAX_ROWS} rows");
+    };
+    let (value, null) = (call.args[0].clone(), Typed::literal(&Value::Null, Type::Null));
+    let default = call.args.get(2).cloned().unwrap_or(null);
+    if !cast::is_assignable(&default.ty, &value.ty) {
+        return Err(call.mismatch());
+    }
+    let (default, ty) = (cast::to(default, &value.ty, call.zone)?, value.ty.clone());
+    Ok((Function::Lag(offset as usize), vec![value, default], ty))
+}
+
+fn reach(unit: &str, bound: &Typed) -> Result<Reach> {
+    let amount = bound.expr.as_literal().and_then(|it| arrays::of_scalar(it).as_int());
+    Ok(match (unit, amount) {
+        ("ROWS", _) if bound.ty.is_null() => Reach::Rows(None),
+        (_, _) if bound.ty.is_null() => Reach::Range(None),
+        ("ROWS", Some(0..=MAX_ROWS)) if bound.ty.is_integer() => Reach::Rows(amount),
+        ("ROWS", _) => refuse!("ROWS takes a whole number from 0 to {MAX_ROWS}, or UNBOUNDED"),
+        (_, Some(0..)) if bound.ty == types::MILLISECONDS || amount == Some(0) => {
+            Reach::Range(amount)
+        }
+        _ => refuse!("RANGE takes an interval of days or less, such as INTERVAL '1' HOUR"),
+    })
+}
