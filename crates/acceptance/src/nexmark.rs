@@ -36,20 +36,29 @@ pub fn write_events(folder: &Path, count: usize, rate: usize, files: usize) {
     let config = NexmarkConfig { base_time, first_rate: rate, next_rate: rate, ..defaults };
     for event in nexmark::EventGenerator::new(config).take(count) {
         match event {
-            Event::Person(it) => write(0, json!({
-                "id": it.id, "name": it.name, "email": it.email_address, "card": it.credit_card,
-                "city": it.city, "state": it.state, "ts": time(it.date_time), "extra": it.extra,
-            })),
-            Event::Auction(it) => write(1, json!({
-                "id": it.id, "item": it.item_name, "description": it.description,
-                "opening": it.initial_bid, "reserve": it.reserve, "ts": time(it.date_time),
-                "expires": time(it.expires), "seller": it.seller, "category": it.category,
-                "extra": it.extra,
-            })),
-            Event::Bid(it) => write(2, json!({
-                "auction": it.auction, "bidder": it.bidder, "price": it.price,
-                "channel": it.channel, "url": it.url, "ts": time(it.date_time), "extra": it.extra,
-            })),
+            Event::Person(it) => write(
+                0,
+                json!({
+                    "id": it.id, "name": it.name, "email": it.email_address, "card": it.credit_card,
+                    "city": it.city, "state": it.state, "ts": time(it.date_time), "extra": it.extra,
+                }),
+            ),
+            Event::Auction(it) => write(
+                1,
+                json!({
+                    "id": it.id, "item": it.item_name, "description": it.description,
+                    "opening": it.initial_bid, "reserve": it.reserve, "ts": time(it.date_time),
+                    "expires": time(it.expires), "seller": it.seller, "category": it.category,
+                    "extra": it.extra,
+                }),
+            ),
+            Event::Bid(it) => write(
+                2,
+                json!({
+                    "auction": it.auction, "bidder": it.bidder, "price": it.price,
+                    "channel": it.channel, "url": it.url, "ts": time(it.date_time), "extra": it.extra,
+                }),
+            ),
         }
     }
     (0..count.min(10_000)).for_each(|id| write(3, json!({"id": id, "label": id.to_string()})));
@@ -59,9 +68,13 @@ pub fn write_events(folder: &Path, count: usize, rate: usize, files: usize) {
 /// The job for either engine, into the connector `sink`.
 pub fn job(query: u32, input: &Path, sink: &str, workers: usize) -> String {
     let read = |name: &str| fs::read_to_string(format!("{FOLDER}/{name}.sql")).unwrap();
-    format!("SET 'parallelism.default' = '{workers}';\n{}{}", read("tables"), read(&format!("q{query}")))
-        .replace("${input}", &input.display().to_string())
-        .replace("${sink}", &format!("'connector' = '{sink}'"))
+    format!(
+        "SET 'parallelism.default' = '{workers}';\n{}{}",
+        read("tables"),
+        read(&format!("q{query}"))
+    )
+    .replace("${input}", &input.display().to_string())
+    .replace("${sink}", &format!("'connector' = '{sink}'"))
 }
 
 /// The command that runs a file on Flink.
@@ -83,6 +96,7 @@ pub fn last_rows(printed: &str) -> Vec<String> {
         let row = Vec::from_iter(row.split(", ").map(plain)).join(", ");
         *counts.entry(row).or_default() += if sign.starts_with('+') { 1 } else { -1 };
     }
-    let copies = |(row, count)| vec![row; usize::try_from(count).expect("no row is taken back twice")];
+    let copies =
+        |(row, count)| vec![row; usize::try_from(count).expect("no row is taken back twice")];
     counts.into_iter().flat_map(copies).collect()
 }

@@ -61,6 +61,13 @@ impl Process {
         crate::ms(10 * ticks.map(|it| it.parse::<u64>().unwrap()).sum::<u64>())
     }
 
+    /// The most memory that it has held so far.
+    pub fn peak_mib(&self) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
+        let (_, peak) = status.split_once("VmHWM:").unwrap();
+        peak.split_whitespace().next().unwrap().parse::<u64>().unwrap() >> 10
+    }
+
     /// Whether it has ended.
     pub fn has_ended(&mut self) -> bool {
         self.child.try_wait().unwrap().is_some()

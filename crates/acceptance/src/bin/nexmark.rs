@@ -21,12 +21,15 @@ fn main() {
     let mut numbers = std::env::args().skip(1).map(|it| it.parse::<u32>().expect("give numbers"));
     let events = numbers.next().unwrap_or(2_000_000) as usize;
     let queries = Some(Vec::from_iter(numbers)).filter(|it| !it.is_empty());
-    let (inputs, leister) = (Sandbox::default(), std::env::current_exe().unwrap().with_file_name("leister"));
+    let (inputs, leister) =
+        (Sandbox::default(), std::env::current_exe().unwrap().with_file_name("leister"));
     write_events(&inputs.path("few"), 100, EVENTS_A_SECOND, WORKERS);
     write_events(&inputs.path("all"), events, EVENTS_A_SECOND, WORKERS);
     assert!(Command::new("sync").status().unwrap().success());
 
-    println!("| Query | Flink | Its start-up | Leister | Its start-up | Net ratio |\n|---|---|---|---|---|---|");
+    println!(
+        "| Query | Flink | Its start-up | Leister | Its start-up | Net ratio |\n|---|---|---|---|---|---|"
+    );
     let ratios = Vec::from_iter(queries.unwrap_or(QUERIES.collect()).into_iter().map(|query| {
         let [[flink_idle, own_idle], [flink, own]] = ["few", "all"].map(|input| {
             let sandbox = Sandbox::default();

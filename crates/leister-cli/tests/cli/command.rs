@@ -214,6 +214,7 @@ fn windows_close_by_the_idle_timeout_and_by_the_clock() {
 #[test]
 fn the_examples_give_their_rows() {
     let ad = |id, ts| format!("{{\"impression_id\":{id},\"user_id\":7,\"ts\":{ts}}}\n");
+    let user = |id, field, text| format!("{{\"user_id\":{id},\"{field}\":\"{text}\"}}\n");
     for (name, files, rows) in [
         ("wordcount", vec![("a", "to be\tor  not to\n".into())], "be,1\nnot,1\nor,1\nto,2\n"),
         ("windows", vec![("a", ad(1, 3_600_000) + &ad(2, 7_199_999))], "3600000,7,2\n"),
@@ -224,6 +225,22 @@ fn the_examples_give_their_rows() {
                 ("clicks/a", ad(1, 600_000) + &ad(2, 600_001)),
             ],
             "1,7,600000\n",
+        ),
+        (
+            "profiles",
+            vec![
+                (
+                    "profiles/a",
+                    user(1, "name", "al") + &user(2, "name", "bo") + &user(1, "name", "ann"),
+                ),
+                ("settings/a", user(1, "locale", "en") + &user(1, "locale", "fr")),
+            ],
+            "1,ann,fr\n",
+        ),
+        (
+            "zip_codes",
+            vec![("views/a", user(1, "url", "/a")), ("users/a", "1,111\n2,222\n1,333\n".into())],
+            "1,/a,333\n",
         ),
     ] {
         let sandbox = Sandbox::default();

@@ -30,7 +30,10 @@ impl Dice {
             let k = self.pick(&["", "1", "1", "1", "1", "2", "2", "3"]);
             let v = Some(self.0.i32(-1..values)).filter(|_| self.0.u8(..8) > 0);
             let s = self.pick(&["", "x", "y", "more than fits in a value"]);
-            let (v, ms) = (v.map_or(String::new(), |v| v.to_string()), if ties { n / 2 * 500 } else { n * 250 });
+            let (v, ms) = (
+                v.map_or(String::new(), |v| v.to_string()),
+                if ties { n / 2 * 500 } else { n * 250 },
+            );
             format!("{k},{v},{s},{ms},2026-01-01 00:00:{:02}.{:03}\n", ms / 1000, ms % 1000)
         };
         numbers.into_iter().map(row).collect()
@@ -38,7 +41,13 @@ impl Dice {
 
     fn aggregate(&mut self, over: &str) -> String {
         let call = self.pick(&[
-            "COUNT(*)", "COUNT(v)", "SUM(v)", "MIN(v)", "MAX(v)", "COUNT(DISTINCT v)", "SUM(DISTINCT v)",
+            "COUNT(*)",
+            "COUNT(v)",
+            "SUM(v)",
+            "MIN(v)",
+            "MAX(v)",
+            "COUNT(DISTINCT v)",
+            "SUM(DISTINCT v)",
             "COUNT(DISTINCT s)",
         ]);
         format!("CAST({call}{over} AS INT)")
@@ -47,7 +56,13 @@ impl Dice {
     fn order(&mut self) -> String {
         let mut columns = ["k", "v", "s"];
         self.0.shuffle(&mut columns);
-        let term = |column| format!("{column} {} NULLS {}", self.pick(&["ASC", "DESC"]), self.pick(&["FIRST", "LAST"]));
+        let term = |column| {
+            format!(
+                "{column} {} NULLS {}",
+                self.pick(&["ASC", "DESC"]),
+                self.pick(&["FIRST", "LAST"])
+            )
+        };
         columns.map(term).join(", ")
     }
 
@@ -62,13 +77,22 @@ impl Dice {
 
     fn join(&mut self, left: &str, right: &str, also: &str) -> String {
         let on = self.pick(&["l.k = r.k", "l.k = r.k", "l.k = r.k AND l.s = r.s", "l.k = r.v"]);
-        let on = format!("{on}{also}{}", self.pick(&["", "", " AND l.v < r.v", " AND r.v > 0", " AND l.v > 0"]));
+        let on = format!(
+            "{on}{also}{}",
+            self.pick(&["", "", " AND l.v < r.v", " AND r.v > 0", " AND l.v > 0"])
+        );
         match self.pick(&["INNER", "LEFT", "RIGHT", "FULL", "EXISTS", "NOT EXISTS"]) {
             test if test.ends_with("EXISTS") => {
-                format!("SELECT l.k, l.v, l.s FROM {left} l WHERE {test} (SELECT 1 FROM {right} r WHERE {on})")
+                format!(
+                    "SELECT l.k, l.v, l.s FROM {left} l WHERE {test} (SELECT 1 FROM {right} r WHERE {on})"
+                )
             }
             kind => {
-                let columns = self.pick(&["l.k, r.v, l.s", "r.k, l.v - r.v AS v, r.s", "COALESCE(l.k, r.k) AS k, l.v, r.s"]);
+                let columns = self.pick(&[
+                    "l.k, r.v, l.s",
+                    "r.k, l.v - r.v AS v, r.s",
+                    "COALESCE(l.k, r.k) AS k, l.v, r.s",
+                ]);
                 format!("SELECT {columns} FROM {left} l {kind} JOIN {right} r ON {on}")
             }
         }
@@ -95,19 +119,30 @@ impl Dice {
             1 => {
                 let (table, unit, back) = match self.0.bool() {
                     true => ("a", "ROWS", self.pick(&["UNBOUNDED", "0", "3"])),
-                    false => (self.table(), "RANGE", self.pick(&["UNBOUNDED", "INTERVAL '2' SECOND"])),
+                    false => {
+                        (self.table(), "RANGE", self.pick(&["UNBOUNDED", "INTERVAL '2' SECOND"]))
+                    }
                 };
-                let over = format!(" OVER ({partition} ORDER BY ts {unit} BETWEEN {back} PRECEDING AND CURRENT ROW)");
+                let over = format!(
+                    " OVER ({partition} ORDER BY ts {unit} BETWEEN {back} PRECEDING AND CURRENT ROW)"
+                );
                 format!("SELECT k, {} AS v, MAX(s){over} AS s FROM {table}", self.aggregate(&over))
             }
-            2 => format!("SELECT k, {} OVER ({partition} ORDER BY ts) AS v, s FROM a", self.pick(&["LAG(v)", "LAG(v, 2, 7)"])),
+            2 => format!(
+                "SELECT k, {} OVER ({partition} ORDER BY ts) AS v, s FROM a",
+                self.pick(&["LAG(v)", "LAG(v, 2, 7)"])
+            ),
             3 => {
                 let from = self.windows();
                 self.top(&format!("{from} w"), &format!("PARTITION BY {WINDOW}, k"))
             }
             4 => {
                 let (left, right) = (self.windows(), self.windows());
-                self.join(&left, &right, " AND l.window_start = r.window_start AND l.window_end = r.window_end")
+                self.join(
+                    &left,
+                    &right,
+                    " AND l.window_start = r.window_start AND l.window_end = r.window_end",
+                )
             }
             5 => format!(
                 "SELECT k, {} AS v, MIN(s) AS s FROM (SELECT k, s, {WINDOW}, {} AS v FROM {} w GROUP BY k, s, {WINDOW}) t GROUP BY k, {WINDOW}",
@@ -132,7 +167,11 @@ impl Dice {
     /// A query in brackets.
     fn query(&mut self, depth: u32) -> String {
         if depth == 0 {
-            let query = if self.0.u8(..3) == 0 { self.timed() } else { format!("SELECT k, v, s FROM {}", self.table()) };
+            let query = if self.0.u8(..3) == 0 {
+                self.timed()
+            } else {
+                format!("SELECT k, v, s FROM {}", self.table())
+            };
             return format!("({query})");
         }
         let shallower = self.0.u32(..depth);
@@ -141,19 +180,32 @@ impl Dice {
         self.0.shuffle(&mut inputs);
         let [left, right] = &inputs;
         let query = match self.0.u8(..12) {
-            0 => format!("SELECT k + 1 AS k, v, s FROM {first} t WHERE {}", self.pick(&["v > 0", "s <> 'x' OR v IS NULL"])),
+            0 => format!(
+                "SELECT k + 1 AS k, v, s FROM {first} t WHERE {}",
+                self.pick(&["v > 0", "s <> 'x' OR v IS NULL"])
+            ),
             1 => format!("SELECT DISTINCT k, MOD(v, 3) AS v, s FROM {first} t"),
             2 | 3 => {
                 let having = self.pick(&["", " HAVING MOD(COUNT(*), 2) = 1", " HAVING MAX(v) > 1"]);
                 let (key, extreme) = (self.pick(&["k", "v"]), self.pick(&["MIN", "MAX"]));
-                format!("SELECT t.{key} AS k, {} AS v, {extreme}(s) AS s FROM {first} t GROUP BY t.{key}{having}", self.aggregate(""))
+                format!(
+                    "SELECT t.{key} AS k, {} AS v, {extreme}(s) AS s FROM {first} t GROUP BY t.{key}{having}",
+                    self.aggregate("")
+                )
             }
             4 | 5 => {
                 let partition = self.pick(&["PARTITION BY k", "PARTITION BY s", ""]);
                 self.top(&format!("{first} u"), partition)
             }
-            6 => format!("SELECT * FROM {left} l UNION {} SELECT * FROM {right} r", self.pick(&["ALL", ""])),
-            7 => format!("SELECT * FROM {left} l WHERE v {} (SELECT k FROM {right} r{})", self.pick(&["IN", "NOT IN"]), self.pick(&["", " WHERE k > 1"])),
+            6 => format!(
+                "SELECT * FROM {left} l UNION {} SELECT * FROM {right} r",
+                self.pick(&["ALL", ""])
+            ),
+            7 => format!(
+                "SELECT * FROM {left} l WHERE v {} (SELECT k FROM {right} r{})",
+                self.pick(&["IN", "NOT IN"]),
+                self.pick(&["", " WHERE k > 1"])
+            ),
             _ => self.join(left, right, ""),
         };
         format!("({query})")
@@ -200,7 +252,8 @@ fn compare(seed: u64) {
     let answer = duckdb.current_dir(sandbox.path("")).output().unwrap();
     assert!(answer.status.success(), "{theirs}\n{}", String::from_utf8_lossy(&answer.stderr));
 
-    let job = topology(&sandbox, &sql).unwrap_or_else(|error| panic!("seed {seed}: {error}\n{ours}"));
+    let job =
+        topology(&sandbox, &sql).unwrap_or_else(|error| panic!("seed {seed}: {error}\n{ours}"));
     // A small budget makes a join spread one key's work over several batches.
     let options = sandbox.options().memory(dice.0.choice([16 << 20, 1 << 30]).unwrap());
     run_through_crashes(&job, &options, &mut dice.0, 6);
@@ -213,6 +266,7 @@ fn random_queries_give_duckdbs_rows_through_crashes() {
     let seeds = std::env::var("SEEDS").unwrap_or("0..200".into());
     let (from, to) = seeds.split_once("..").unwrap();
     let fails = |&seed: &u64| std::panic::catch_unwind(|| compare(seed)).is_err();
-    let failed = Vec::from_iter((from.parse().unwrap()..to.parse().unwrap()).filter(fails).take(12));
+    let failed =
+        Vec::from_iter((from.parse().unwrap()..to.parse().unwrap()).filter(fails).take(12));
     assert!(failed.is_empty(), "the seeds {failed:?} fail");
 }

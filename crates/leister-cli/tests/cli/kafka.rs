@@ -11,13 +11,14 @@ use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::BaseRecord;
 use std::collections::BTreeMap;
 
-const JSON: &str = "'connector' = 'kafka', 'format' = 'json'";
-const UPSERT: &str = "'connector' = 'upsert-kafka', 'key.format' = 'raw', 'value.format' = 'json'";
-const DEBEZIUM: &str = "'connector' = 'kafka', 'format' = 'debezium-json'";
+pub const JSON: &str = "'connector' = 'kafka', 'format' = 'json'";
+pub const UPSERT: &str =
+    "'connector' = 'upsert-kafka', 'key.format' = 'raw', 'value.format' = 'json'";
+pub const DEBEZIUM: &str = "'connector' = 'kafka', 'format' = 'debezium-json'";
 const TOTALS: &str = "k STRING, n BIGINT, PRIMARY KEY (k) NOT ENFORCED";
 
 /// A table in a new topic, and that topic's name.
-fn topic(broker: &Broker, name: &str, columns: &str, options: &str) -> (String, String) {
+pub fn topic(broker: &Broker, name: &str, columns: &str, options: &str) -> (String, String) {
     let (topic, servers) = (broker.topic(2), &broker.address);
     let sql = format!(
         "CREATE TABLE {name} ({columns}) WITH ('topic' = '{topic}',

@@ -1,5 +1,6 @@
 //! The `leister` command, and SQL, as users meet them.
 
+mod cluster;
 mod command;
 mod databases;
 mod differential;
@@ -7,9 +8,12 @@ mod edits;
 mod files;
 mod folder;
 mod kafka;
+mod library;
+mod lookups;
 mod nexmark;
 mod refusals;
 mod tools;
+mod updating;
 mod upkeep;
 
 use leister::{Result, Topology};

@@ -4,7 +4,7 @@ use super::bind::place_of;
 use super::describe;
 use super::lower::{Lowering, as_unnest};
 use super::node::{Gives, Identity, Join, Method, Node, Side};
-use super::relation::{Bounds, Relation, Role, Slot};
+use super::relation::{Bounds, Relation, Role, Slot, reads_clock};
 use super::terms::{renumber, same_window, take_interval, take_keys};
 use crate::functions::kernel::Kernel;
 use crate::mistake::{At, Mistake, Result, refuse};
@@ -100,6 +100,10 @@ impl Lowering<'_> {
                 let method = if is_plain { Method::Interval(0, 0) } else { Method::Window };
                 (method, Some(windows.map(|window| window.time)))
             }
+            (None, None) if !is_plain && conditions.iter().any(reads_clock) => refuse!(
+                "the clock cannot decide which rows are partners, since they could then not be \
+                 taken back; read it in a subquery of one side"
+            ),
             (None, None) => (Method::Regular, None),
         };
 

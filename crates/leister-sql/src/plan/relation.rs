@@ -269,10 +269,6 @@ impl Relation {
 
     /// Checks that a row will be taken back with the values that it came with, in some slots.
     pub fn expect_repeatable(&self, slots: &[usize]) -> Result<()> {
-        let reads_clock = |expr: &Expr| {
-            let is_clock = |it: &Expr| Ok(Kernel::of(it).is_some_and(Kernel::reads_clock));
-            expr.exists(is_clock).unwrap_or(true)
-        };
         let (steps, _) = self.needs(slots.iter().copied());
         let mut steps = steps.iter().filter(|_| self.change.is_some());
         if steps
@@ -292,4 +288,9 @@ impl Relation {
         let is_among = |it: &&Bounds| slots.contains(&it.start) && slots.contains(&it.end);
         self.windows.iter().rfind(is_among).copied().filter(|_| self.change.is_none())
     }
+}
+
+pub(super) fn reads_clock(expr: &Expr) -> bool {
+    let is_clock = |it: &Expr| Ok(Kernel::of(it).is_some_and(Kernel::reads_clock));
+    expr.exists(is_clock).unwrap_or(true)
 }

@@ -1,0 +1,67 @@
+//! A job in SQL on three processes.
+
+use crate::{LEISTER, lines, table};
+use leister_acceptance::cluster::Cluster;
+use leister_acceptance::sorted;
+use leister_acceptance::zookeeper::ZooKeeper;
+use std::collections::BTreeMap;
+
+const QUERIES: &str = "
+    CREATE MATERIALIZED VIEW sums AS SELECT name, SUM(n) AS total FROM t GROUP BY name;
+    INSERT INTO ranks SELECT team, place, name FROM (
+      SELECT s.name, team, ROW_NUMBER() OVER (PARTITION BY team ORDER BY total DESC, s.name) AS place
+      FROM sums s JOIN teams ON s.name = teams.name
+    ) WHERE place <= 2;
+    INSERT INTO seconds SELECT SECOND(window_start), COUNT(*)
+    FROM TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '1' SECOND) GROUP BY window_start, window_end;";
+
+#[test]
+fn groups_a_join_a_top_n_and_windows_are_exact_when_the_leader_is_killed() {
+    let mut cluster = Cluster::new(LEISTER, "run job.sql --workers 1", ZooKeeper::start(500));
+    let key = "PRIMARY KEY (team, place) NOT ENFORCED";
+    let sql = table("t", "name INT, n INT, ts TIMESTAMP(3), WATERMARK FOR ts AS ts", "csv", "")
+        + &table("teams", "name INT, team INT", "csv", "")
+        + &table("ranks", &format!("team INT, place BIGINT, name INT, {key}"), "csv", "")
+        + &table("seconds", "s BIGINT, n BIGINT", "csv", "")
+        + QUERIES;
+    cluster.sandbox.write("job.sql", sql);
+    cluster.sandbox.write("teams", String::from_iter((0..60).map(|n| format!("{n},{}\n", n % 7))));
+    cluster.sandbox.write("t", "");
+    let (mut rng, mut sums) = (fastrand::Rng::with_seed(1), BTreeMap::<u32, i32>::new());
+    let mut feed = |cluster: &Cluster, second: u32| {
+        let row = |_| {
+            let (name, n) = (rng.u32(..60), rng.i32(-50..50));
+            *sums.entry(name).or_default() += n;
+            format!("{name},{n},2026-01-01 00:00:{second:02}\n")
+        };
+        cluster.sandbox.append("t", String::from_iter((0..500).map(row)));
+        sums.clone()
+    };
+    let mut members = vec![0, 1, 2];
+    members.iter().for_each(|&number| cluster.start(number, "--follow"));
+    cluster.settle(&members, 0);
+    let sums = feed(&cluster, 0);
+    for (&number, name) in members.iter().flat_map(|it| (0..9).map(move |name| (it, name))) {
+        let row = format!("\"total\":{}}}", sums[&name]);
+        cluster.wait_until("any member has any sum", || {
+            cluster.get(number, &format!("/state/sums/{name}")).unwrap().1.contains(&row)
+        });
+    }
+    feed(&cluster, 1);
+    let leader = cluster.leader(&members);
+    cluster.take(leader).kill();
+    members.retain(|&number| number != leader);
+    cluster.settle(&members, 0);
+    let sums = feed(&cluster, 2);
+    cluster.members.clear();
+    (0..3).for_each(|number| cluster.start(number, ""));
+    (0..3).for_each(|number| cluster.take(number).wait().expect(0, &[" 0 late"]));
+
+    let best = (0..7).flat_map(|team| {
+        let own = sums.iter().filter(|(name, _)| *name % 7 == team);
+        let own = sorted(own.map(|(name, total)| (-total, *name)));
+        (1..=2).map(move |place| format!("{team},{place},{}\n", own[place - 1].1))
+    });
+    assert_eq!(cluster.sandbox.output("ranks"), String::from_iter(best));
+    assert_eq!(lines(&cluster.sandbox.output("seconds")), ["0,500", "1,500", "2,500"]);
+}
