@@ -1,4 +1,4 @@
--- Orders as a shop might see them: 20,000 a second, for six seconds.
+-- Orders as a shop might see them: 20,000 a second.
 CREATE TABLE orders (
   country INT,
   customer INT,
@@ -8,10 +8,14 @@ CREATE TABLE orders (
 ) WITH (
   'connector' = 'datagen', 'rows-per-second' = '20000', 'number-of-rows' = '120000',
   'fields.country.min' = '1', 'fields.country.max' = '3',
-  'fields.customer.min' = '1', 'fields.customer.max' = '5000',
+  'fields.customer.min' = '1', 'fields.customer.max' = '50000',
   'fields.price.min' = '1', 'fields.price.max' = '200',
   'fields.placed.max-past' = '200 ms'
 );
+
+-- What each customer has spent, as state to look up.
+CREATE MATERIALIZED VIEW customers AS
+SELECT customer, COUNT(*) AS orders, SUM(price) AS spent FROM orders GROUP BY customer;
 
 -- Sales in each second and country.
 SELECT DATE_FORMAT(window_start, 'HH:mm:ss') AS `second`,

@@ -5,6 +5,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 use leister::{Result, internal};
 use leister_sql::SqlJob;
 use std::cell::Cell;
+use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -13,7 +14,8 @@ const DEMO: &str = include_str!("demo.sql");
 const RUN_EXAMPLES: &str = "Examples:
   leister run job.sql --var input=views.csv --var output=out
   leister run job.sql --var input=logs --var output=out --follow --http 8080
-  leister run job.sql --var input=views.csv --var output=out --dead-letters bad";
+  leister run job.sql --var input=views.csv --var output=out --dead-letters bad
+  leister run new.sql --var input=views.csv --var output=out --state .leister/job --rehearse";
 
 fn variable(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once('=').ok_or("write NAME=VALUE")?;
@@ -34,6 +36,8 @@ pub fn commands() -> [Command; 3] {
     let state =
         Arg::new("state").long("state").value_name("DIR").value_parser(value_parser!(PathBuf));
     let run = Command::new("run").about("Runs a job, or goes on with it from its last commit");
+    let demo =
+        Command::new("demo").about("Runs a small job on generated orders, with its live page");
     let check = Command::new("check")
         .about("Prints a job's plan, its guarantee and what it keeps; writes nothing");
     [
@@ -45,9 +49,9 @@ pub fn commands() -> [Command; 3] {
                  name>]",
             ))
             .after_help("Example:\n  leister check job.sql --var input=views.csv --var output=out"),
-        internal::with_run_options(
-            Command::new("demo").about("Runs a small job on generated orders"),
-        ),
+        internal::with_run_options(demo).mut_arg("http", |http| {
+            http.default_value(std::io::stdout().is_terminal().then_some("0"))
+        }),
     ]
 }
 
@@ -57,14 +61,14 @@ fn read(args: &ArgMatches) -> Result<SqlJob> {
     SqlJob::read(&args.get_one::<PathBuf>("JOB").cloned().unwrap_or_default(), &variables)
 }
 
-fn start(job: &SqlJob, args: &ArgMatches) -> Result<ExitCode> {
+/// Unless it `keeps_state`, it does so only with `--state`.
+fn start(job: &SqlJob, keeps_state: bool, args: &ArgMatches) -> Result<ExitCode> {
     if job.prints() && args.contains_id("cluster") {
         return Err(leister::Error::usage(
             "a cluster has no one screen for a bare SELECT; use INSERT or a materialized view",
         ));
     }
-    let scratch =
-        job.only_prints().then(|| tempfile::TempDir::with_prefix("leister-")).transpose()?;
+    let scratch = (!keeps_state).then(|| tempfile::TempDir::with_prefix("leister-")).transpose()?;
     let options =
         scratch.iter().fold(job.options(), |options, folder| options.state(folder.path()));
     let finish = Cell::new(None);
@@ -78,12 +82,22 @@ fn start(job: &SqlJob, args: &ArgMatches) -> Result<ExitCode> {
 }
 
 pub fn run(args: &ArgMatches) -> Result<ExitCode> {
-    start(&read(args)?, args)
+    let job = read(args)?;
+    start(&job, !job.only_prints(), args)
 }
 
 pub fn demo(args: &ArgMatches) -> Result<ExitCode> {
-    eprintln!("{DEMO}");
-    start(&SqlJob::new("demo", "demo.sql", DEMO, &Default::default())?, args)
+    let (sql, note) = match args.contains_id("http") {
+        true => (
+            DEMO.replace(" 'number-of-rows' = '120000',", ""),
+            "Open the address below to watch it. Ctrl-C ends it.",
+        ),
+        false => {
+            (DEMO.to_owned(), "With --http PORT, or on a terminal, it goes on and serves its page.")
+        }
+    };
+    eprintln!("{sql}\n-- {note}\n");
+    start(&SqlJob::new("demo", "demo.sql", &sql, &Default::default())?, false, args)
 }
 
 pub fn check(args: &ArgMatches) -> Result<ExitCode> {

@@ -13,6 +13,7 @@ const EXAMPLES: &str = "Examples:
   leister demo
   leister run job.sql --var input=views.csv --var output=out
   leister check job.sql --var input=views.csv --var output=out --state .leister/job
+  leister why --state .leister/job
   leister state scan totals --state .leister/job --limit 10";
 
 fn command() -> Command {

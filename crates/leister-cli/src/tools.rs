@@ -16,7 +16,7 @@ pub fn key(id: &'static str, help: &'static str) -> Arg {
     Arg::new(id).value_name("KEY").help(help).allow_negative_numbers(true)
 }
 
-pub fn commands() -> [Command; 2] {
+pub fn commands() -> [Command; 3] {
     let name = Arg::new("NAME").required(true).help("The state's name");
     let json = Arg::new("json").long("json").action(ArgAction::SetTrue).help("Print JSON");
     let limit = Arg::new("limit").long("limit").value_name("N").help("Print at most N rows");
@@ -38,7 +38,8 @@ pub fn commands() -> [Command; 2] {
         ]);
     let example = "Example:\n  leister state get counts the --state .leister/wordcount";
     [
-        tool("status", "Prints the txid, lag, sizes and positions").arg(json),
+        tool("status", "Prints the txid, lag, sizes, positions and counts of records").arg(&json),
+        tool("why", "Says what the job is waiting for, and what to do about it").arg(json),
         state.subcommand_required(true).arg_required_else_help(true).after_help(example),
     ]
 }
@@ -52,6 +53,7 @@ fn read(name: &str, args: &ArgMatches) -> (Question, PathBuf) {
     let state = || text("NAME").unwrap_or_default();
     let question = match name {
         "status" => Question::Status { json: args.get_flag("json") },
+        "why" => Question::Why { json: args.get_flag("json") },
         "get" => Question::Get {
             state: state(),
             keys: args.get_many("KEY").into_iter().flatten().cloned().collect(),

@@ -165,6 +165,17 @@ impl Sink<Change> for TableSink {
         Ok(cells.map(|cell| 64 + 4 * cell.as_deref().map_or(0, str::len)).sum())
     }
 
+    fn show(&self, staged: Vec<Change>) -> Result<Vec<String>> {
+        let line = |change| {
+            let (sign, cells) = match change {
+                Change::Put(cells) => ('+', cells),
+                Change::Delete(cells) => ('-', cells),
+            };
+            Ok(format!("{sign} {}", serde_json::to_string(&cells).map_err(Error::failed)?))
+        };
+        staged.into_iter().map(line).collect()
+    }
+
     /// The database sees the changes before the job commits, so that one it refuses can be mended.
     fn prepare(
         &self,

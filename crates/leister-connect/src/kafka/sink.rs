@@ -189,6 +189,16 @@ impl<T: 'static> Sink<T> for KafkaSink<T> {
         Ok(staged.len() - before)
     }
 
+    fn show(&self, staged: Vec<u8>) -> Result<Vec<String>> {
+        let line = |message: Message| {
+            let [key, value] =
+                [message.key(), message.value()].map(|it| it.map(String::from_utf8_lossy));
+            let key = key.map(|key| format!("{key} => ")).unwrap_or_default();
+            key + value.as_deref().unwrap_or("(tombstone)")
+        };
+        Ok(Message::all_in(&staged, &self.topic, 0).map(line).collect())
+    }
+
     fn prepare(
         &self,
         staged: Vec<Vec<u8>>,

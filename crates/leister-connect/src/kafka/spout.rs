@@ -178,16 +178,14 @@ impl<T> KafkaSpout<T> {
         // Seeking would have to tell the messages already fetched from the right ones.
         let is_aligned =
             |it: &Fetcher| it.feeds.iter().all(|(at, feed)| position(plan, at) == Some(feed.next));
+        let mirrors = self.group.is_some() && !plan.context().is_rehearsal();
         let mut fetcher = match run.fetcher.take().filter(is_aligned) {
             Some(fetcher) => fetcher,
-            None => Fetcher::new(
-                &self.kafka,
-                self.group_name(),
-                self.group.is_some(),
-                run.extents.len(),
-            )?,
+            None => Fetcher::new(&self.kafka, self.group_name(), mirrors, run.extents.len())?,
         };
-        *lock(&self.mirror) = Arc::downgrade(&fetcher.consumer);
+        if mirrors {
+            *lock(&self.mirror) = Arc::downgrade(&fetcher.consumer);
+        }
         let starts =
             if plan.positions().next().is_none() { self.starts(run)? } else { Offsets::new() };
         let mut new = Offsets::new();
@@ -289,7 +287,7 @@ impl<T> KafkaSpout<T> {
 
     /// Lag monitors lose nothing that matters if this fails.
     fn mirror(&self, partition: &Partition, next: i64) {
-        if let (Some(_), Some(consumer)) = (&self.group, lock(&self.mirror).upgrade())
+        if let Some(consumer) = lock(&self.mirror).upgrade()
             && let Ok(list) = list([(partition, Offset::Offset(next))].into_iter())
         {
             let _ = consumer.store_offsets(&list);

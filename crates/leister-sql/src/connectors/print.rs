@@ -5,6 +5,7 @@ use crate::data::types::Type;
 use crate::data::{Row, Value, json, text};
 use arrow::datatypes::{Field, Fields};
 use jiff::tz::TimeZone;
+use leister::internal::harmless;
 use leister::sink::{Sink, SinkContext};
 use leister::{Result, internal};
 use std::io::{ErrorKind, IsTerminal, Write};
@@ -41,17 +42,6 @@ struct Printed {
     is_closed: bool,
 }
 
-/// Text that cannot move a terminal's cursor or start a line.
-fn harmless(text: &str) -> String {
-    let escape =
-        |c: char| if c.is_control() { c.escape_debug().to_string() } else { c.to_string() };
-    if text.contains(char::is_control) {
-        text.chars().map(escape).collect()
-    } else {
-        text.to_owned()
-    }
-}
-
 impl Printer {
     fn new(style: Style, fields: Fields, zone: &TimeZone) -> Self {
         Self { style, fields, zone: zone.clone(), state: Mutex::default() }
@@ -74,9 +64,8 @@ impl Printer {
         Self::new(Style::Nothing, Fields::empty(), &TimeZone::UTC)
     }
 
-    pub fn print(&self, rows: &[Row]) -> Result<()> {
-        let (state, mut out) =
-            (&mut *self.state.lock().unwrap_or_else(PoisonError::into_inner), Vec::new());
+    fn render(&self, rows: &[Row], widths: &mut Vec<usize>) -> Result<Vec<u8>> {
+        let mut out = Vec::new();
         let sign = |row: &Row| {
             row.get(self.fields.len()).and_then(Value::as_int).map(|change| SIGNS[change as usize])
         };
@@ -113,12 +102,17 @@ impl Printer {
                 out = table(
                     &fields,
                     rows.iter().map(|row| cells(&signed(row), &fields)).collect(),
-                    &mut state.widths,
+                    widths,
                 )
                 .into()
             }
         }
-        let mut stdout = std::io::stdout().lock();
+        Ok(out)
+    }
+
+    pub fn print(&self, rows: &[Row]) -> Result<()> {
+        let state = &mut *self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let (out, mut stdout) = (self.render(rows, &mut state.widths)?, std::io::stdout().lock());
         match stdout.write_all(&out).and_then(|()| stdout.flush()) {
             // Its reader, such as `head`, has had enough.
             Err(error) if error.kind() == ErrorKind::BrokenPipe => {
@@ -163,6 +157,11 @@ impl Sink<Row> for Printer {
         let rows = if matches!(self.style, Style::Nothing) { &[] } else { rows };
         staged.extend_from_slice(rows);
         Ok(2 * size_of_val(rows))
+    }
+
+    fn show(&self, rows: Vec<Row>) -> Result<Vec<String>> {
+        let text = self.render(&rows, &mut Vec::new())?;
+        Ok(String::from_utf8_lossy(&text).lines().map(Into::into).collect())
     }
 
     fn prepare(&self, staged: Vec<Vec<Row>>, (): &mut (), context: &SinkContext) -> Result<()> {

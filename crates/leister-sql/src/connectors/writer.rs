@@ -131,6 +131,17 @@ impl NamedFormat for Writer {
         matches!(self.format.kind, Kind::Parquet)
     }
 
+    fn show(&self, mut encoded: &[u8]) -> Result<Vec<String>> {
+        let mut text = Vec::new();
+        while self.packs() && !encoded.is_empty() {
+            let row: Row = rmp_serde::from_read(&mut encoded).map_err(Error::failed)?;
+            json::write_row(&row, &self.fields, false, &mut text);
+            text.push(b'\n');
+        }
+        text.extend_from_slice(encoded);
+        Ok(String::from_utf8_lossy(&text).split_terminator('\n').map(Into::into).collect())
+    }
+
     fn pack(&self, encoded: &mut dyn Read, file: &mut (dyn Write + Send)) -> Result<()> {
         parquet::write(encoded, &self.fields, file)
             .map_err(|error| Error::failed(format!("cannot write Parquet: {error}")))

@@ -47,7 +47,7 @@ pub(crate) fn build(plan: &Plan, topology: &Topology, is_live: bool) -> Result<L
         revisions: BTreeMap::new(),
         rivals: BTreeSet::new(),
     };
-    builder.outputs()
+    leister::internal::generate(topology, || builder.outputs())
 }
 
 struct Builder<'a> {

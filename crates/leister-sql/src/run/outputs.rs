@@ -189,6 +189,7 @@ impl Builder<'_> {
         });
         let feeder = self.nodes.lineage(&output.relation.node);
         keep(&shown, name, &format!("a view of {feeder}"));
+        internal::note_view(self.topology, name);
         Ok(())
     }
 

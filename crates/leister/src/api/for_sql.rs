@@ -1,8 +1,8 @@
 //! The steps and settings that only SQL uses. They are no part of the public API.
 
-use super::Stream;
 use super::keyed::{Context, MapState, Process, SideOutput, StateSpec, TimeDomain, ValueState};
 use super::time::{Interval, Windows};
+use super::{Stream, Topology};
 use crate::changelog::shape::RowKind;
 use crate::codec::{Data, Key, Record, key};
 use crate::error::Result;
@@ -21,6 +21,17 @@ pub fn map_chunks<T: Record, U: Record>(
     stream.step(name, move |_| {
         Ok(MapChunks::<T, U> { function: function.clone(), takes, spare: Default::default() })
     })
+}
+
+/// Runs `build`, whose steps stand for SQL and not for the lines of Rust that add them.
+pub fn generate<T>(topology: &Topology, build: impl FnOnce() -> T) -> T {
+    topology.graph.borrow_mut().is_generated = true;
+    (build(), topology.graph.borrow_mut().is_generated = false).0
+}
+
+/// Notes that a state is one of the job's outputs.
+pub fn note_view(topology: &Topology, state: &str) {
+    topology.graph.borrow_mut().parts.views.push(state.to_owned());
 }
 
 /// The same step, which has no use for event time, and whose rows are refused if `meaning` changes.

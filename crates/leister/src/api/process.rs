@@ -261,6 +261,8 @@ impl<K: Key, T: Data, U: Record> Process<K, T, U> {
             Stream::new(&received.graph, node)
         });
         let output = received.step(&label, move |setup| Keyed::new(&design, &on_record, setup));
+        let keepers = declared.iter().map(|(state, _)| (state.clone(), output.node));
+        output.graph.borrow_mut().keepers.extend(keepers);
         if is_timed {
             output.graph.borrow_mut().add_timed_step(output.node, time);
         }

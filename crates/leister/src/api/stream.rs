@@ -182,6 +182,8 @@ impl<T: Record> Stream<T> {
             graph.parts.sinks.push(sink);
             graph.parts.sinks.len() - 1
         };
-        self.step::<(), _>(&format!("sink {name:?}"), move |_| Ok(Stage::new(sink.clone(), index)));
+        let step = self
+            .step::<(), _>(&format!("sink {name:?}"), move |_| Ok(Stage::new(sink.clone(), index)));
+        self.graph.borrow_mut().sinks.push(step.node);
     }
 }

@@ -80,7 +80,14 @@ pub(super) fn add_to(command: Command) -> Command {
             "ADDR",
             "Where the cluster's other members reach this one [default: loopback]",
         ),
-        option("http", "ADDR", "Serve queries and state; a bare port means loopback"),
+        option(
+            "http",
+            "ADDR",
+            "Serve the page, metrics, queries and state; a bare port means loopback",
+        ),
+        option("log-format", "FORMAT", "How standard error is written [default: text]")
+            .value_parser(["text", "json"]),
+        flag("rehearse", "Run on a copy of the state, and only print what would be written"),
         option("drop-state", "NAME", "Agree to lose state that the job no longer uses")
             .action(ArgAction::Append),
         flag("fresh", "Discard this job's state and start again"),
@@ -115,6 +122,7 @@ pub(super) fn read(matches: &ArgMatches, mut options: Options) -> Options {
     options.follow |= matches.get_flag("follow");
     set::<PathBuf, _>(matches, "dead-letters", &mut options.dead_letters);
     options.keep_open |= matches.get_flag("keep-open");
+    options.rehearses |= matches.get_flag("rehearse");
     options.fresh |= matches.get_flag("fresh");
     options
 }

@@ -16,7 +16,8 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 pub use crate::api::for_sql::{
-    Machinery, by_batch, by_time, holding_back, map_chunks, on_wall_clock, part_of_step, timeless,
+    Machinery, by_batch, by_time, generate, holding_back, map_chunks, note_view, on_wall_clock,
+    part_of_step, timeless,
 };
 pub use crate::io::files::csv_layout::CsvColumns;
 pub use crate::io::files::decoder::{Decoder, Layout, Piece, Sample};
@@ -118,6 +119,11 @@ pub fn log_to_stderr() {
 /// Fails a batch whose input is no longer as it was planned, so that it is planned anew.
 pub fn stale_input(message: String) -> Error {
     Error::stale_input(message)
+}
+
+/// The same text, which cannot move a terminal's cursor or start a line.
+pub fn harmless(text: &str) -> String {
+    crate::text::harmless(text)
 }
 
 /// Reads files in any format.

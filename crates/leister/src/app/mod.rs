@@ -3,6 +3,7 @@
 mod flags;
 mod http;
 pub mod internal;
+mod rehearsal;
 mod report;
 pub mod stored;
 
@@ -12,6 +13,7 @@ use crate::api::Topology;
 use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::{Job, Options};
 use clap::{Arg, ArgMatches, Command};
+use rehearsal::Stage;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use std::ffi::OsString;
 use std::fmt::Display;
@@ -118,7 +120,8 @@ fn main(
 ) -> ExitCode {
     let (options, http) =
         (flags::read(matches, defaults), matches.get_one::<String>("http").cloned());
-    let (topology, reporter) = (Topology::new(name), report::Reporter::new(name));
+    let as_json = matches.get_one::<String>("log-format").is_some_and(|format| format == "json");
+    let (topology, reporter) = (Topology::new(name), report::Reporter::new(name, as_json));
     match build(&topology).and_then(|()| run(&topology, options, http, &reporter, finish)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -145,7 +148,13 @@ fn run(
 
     crate::hint::keep_freed_memory(options.memory_bytes());
     let listener = http.as_deref().map(http::Listener::bind).transpose()?;
-    let job = topology.start(Options { interrupted: Some(signalled), ..options })?;
+    let mut dataflow = topology.lower(options.cluster.is_some() && !options.rehearses)?;
+    let stage =
+        options.rehearses.then(|| Stage::set(&mut dataflow, options.clone())).transpose()?;
+    stage.iter().for_each(|stage| reporter.say(&stage.news));
+    let options = stage.as_ref().map_or(options, |stage| stage.options.clone());
+    let (job, before) =
+        Job::start_with(dataflow, Options { interrupted: Some(signalled), ..options })?;
     let server = listener.map(|listener| listener.serve(&job)).transpose()?;
     reporter.started(&job, &topology.describe_guarantee(), server.as_ref());
     let handle = signals.handle();
@@ -160,6 +169,7 @@ fn run(
         handle.close();
         summary
     })?;
+    before.map_or(Ok(()), |before| job.launch.shared()?.print_differences(&before))?;
     finish(&job)?;
     reporter.finished(&summary, &job.launch.options);
     Ok(())

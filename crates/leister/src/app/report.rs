@@ -7,6 +7,7 @@ use indicatif::{HumanCount, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 use tracing::Level;
+use tracing::subscriber::set_global_default;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::layer::SubscriberExt;
 
@@ -15,6 +16,7 @@ const REDRAW: Duration = Duration::from_millis(250);
 pub(super) struct Reporter {
     job: String,
     bar: ProgressBar,
+    as_json: bool,
 }
 
 /// Standard error, written to without tearing the progress bar.
@@ -35,8 +37,10 @@ fn rate(summary: &Summary) -> HumanCount {
 }
 
 impl Reporter {
-    pub fn new(job: &str) -> Self {
-        let bar = ProgressBar::with_draw_target(Some(1), ProgressDrawTarget::stderr());
+    pub fn new(job: &str, as_json: bool) -> Self {
+        let target =
+            if as_json { ProgressDrawTarget::hidden() } else { ProgressDrawTarget::stderr() };
+        let bar = ProgressBar::with_draw_target(Some(1), target);
         if let Ok(style) = ProgressStyle::with_template("{bar:24} {percent:>3}% {wide_msg}") {
             bar.set_style(style);
         }
@@ -44,21 +48,24 @@ impl Reporter {
         let logs = tracing_subscriber::fmt()
             .with_writer(move || AboveBar(for_logs.clone()))
             .with_target(false)
-            .log_internal_errors(false)
-            .finish()
-            // Its news comes through Leister's own, with a remedy.
-            .with(
-                Targets::new()
-                    .with_default(Level::INFO)
-                    .with_target("zookeeper_client", LevelFilter::OFF),
-            );
+            .log_internal_errors(false);
+        // Its news comes through Leister's own, with a remedy.
+        let levels = Targets::new()
+            .with_default(Level::INFO)
+            .with_target("zookeeper_client", LevelFilter::OFF);
         // A job that has set up its own logging keeps it.
-        let _ = tracing::subscriber::set_global_default(logs);
-        Self { job: job.to_owned(), bar }
+        let _ = match as_json {
+            true => set_global_default(logs.json().flatten_event(true).finish().with(levels)),
+            false => set_global_default(logs.finish().with(levels)),
+        };
+        Self { job: job.to_owned(), bar, as_json }
     }
 
     /// A closed standard error is no reason to stop a job.
-    fn say(&self, line: impl std::fmt::Display) {
+    pub fn say(&self, line: impl std::fmt::Display) {
+        if self.as_json {
+            return tracing::info!(job = self.job, "{line}");
+        }
         let _ = AboveBar(self.bar.clone()).write_all(format!("{}: {line}\n", self.job).as_bytes());
     }
 
@@ -69,7 +76,7 @@ impl Reporter {
         }
         let (txid, state) =
             (job.summary().resumed_txid, job.launch.options.state_folder(&self.job));
-        if txid > 0 {
+        if txid > 0 && !job.launch.options.rehearses {
             self.say(format!("resuming after txid {txid}, from the state in {}", state.display()));
         }
     }
@@ -130,7 +137,22 @@ impl Reporter {
                 line += &format!("; {what}: {count}");
             }
         }
-        self.say(line);
+        if options.rehearses {
+            line += "; it was a rehearsal, so nothing is changed";
+        }
+        let Summary { records_read, records_written, records_late, records_dead, .. } = *summary;
+        match self.as_json {
+            true => tracing::info!(
+                job = self.job,
+                txid,
+                records_read,
+                records_written,
+                records_late,
+                records_dead,
+                "{line}"
+            ),
+            false => self.say(line),
+        }
         if summary.records_late > 0 {
             let delay = humantime::format_duration(summary.max_lateness);
             let cause = match summary.max_lateness > Duration::from_secs(30 * 86_400) {
@@ -158,6 +180,9 @@ impl Reporter {
 
     pub fn failed(&self, error: &Error) {
         self.bar.finish_and_clear();
-        self.say(format!("error: {error}"));
+        match self.as_json {
+            true => tracing::error!(job = self.job, "{error}"),
+            false => self.say(format!("error: {error}")),
+        }
     }
 }

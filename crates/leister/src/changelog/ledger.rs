@@ -1,6 +1,7 @@
 //! The entries of the changelog, and the ledger that they add up to: all that a job must remember
 //! apart from the rows of its states.
 
+use super::books::Books;
 use super::shape::Shape;
 use super::times::{Agenda, Pace, PartitionTime, PartitionTimes};
 use crate::codec::key::GroupSet;
@@ -93,6 +94,9 @@ pub(crate) struct CommitRecord {
     /// In a cluster, the remote changelog has the runs there, and a folder has only its own.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub shares: Vec<Share>,
+    /// A run's first commit names all that the job has, and later ones what has changed. An edit has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub books: Option<Books>,
 }
 
 /// The object that holds one member's runs of a transaction.
@@ -218,6 +222,8 @@ pub(crate) struct Ledger {
     /// The key groups whose rows this folder lacks, because other members of a cluster have them.
     #[serde(default)]
     pub lacking: GroupSet,
+    #[serde(default)]
+    pub books: Books,
 }
 
 fn apply_moves<T>(all: &mut BTreeMap<String, T>, moves: BTreeMap<String, Option<T>>) {
@@ -263,6 +269,9 @@ impl Ledger {
                 }
             }
             Entry::Commit(record) => {
+                if let Some(books) = record.books {
+                    self.books.add(books, record.epoch != self.epoch);
+                }
                 (self.txid, self.epoch, self.clock_ms) =
                     (record.txid, record.epoch, record.clock_ms);
                 for (spout, moves) in record.moves {

@@ -3,6 +3,7 @@
 //! It is a snapshot and the segments after it. A transaction is one frame in a segment, holding its
 //! commit record and its runs, and has happened once that frame is synced.
 
+pub(crate) mod books;
 pub(crate) mod cursor;
 mod file;
 mod folder;

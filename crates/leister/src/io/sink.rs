@@ -45,7 +45,7 @@
 
 use crate::codec::Data;
 use crate::disk::Disk;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use std::path::PathBuf;
 use std::sync::Mutex;
 
@@ -76,6 +76,11 @@ pub trait Sink<T>: Send + Sync + 'static {
     /// beyond it, and finishes publishing.
     fn recover(&self, position: &Self::Position, context: &SinkContext) -> Result<()> {
         self.publish(position, context)
+    }
+
+    /// What `staged` would write, as lines for `--rehearse` to print. The default is its JSON.
+    fn show(&self, staged: Self::Staged) -> Result<Vec<String>> {
+        Ok(vec![serde_json::to_string(&staged).map_err(Error::failed)?])
     }
 
     /// Checks, before a job first uses this sink, that it holds nobody else's output.

@@ -2,7 +2,7 @@
 
 use crate::changelog::ledger::StateId;
 use crate::codec::serializer::Codec;
-use crate::codec::{Data, Key, Record};
+use crate::codec::{Data, Key, Record, key};
 use crate::disk::Disk;
 use crate::error::{Error, Result};
 use crate::io::files::{Desk, Format, Output};
@@ -93,5 +93,12 @@ impl<K: Key, V: Data, F: Format<Row<K, V>>> AnyExport for Export<K, V, F> {
             .rows(state, |bytes| self.codec.decode(bytes))?
             .map(|row| row.map(|(key, value)| Row { key, value }));
         self.output.export(name, rows, desk)
+    }
+
+    fn show(&self, row: &[u8], value: &[u8]) -> Result<String> {
+        let (row, mut bytes) =
+            (Row { key: key::read_row::<K>(row)?, value: self.codec.decode(value)? }, Vec::new());
+        self.output.stage(&[row], &mut bytes)?;
+        Ok(Sink::<Row<K, V>>::show(&self.output, bytes)?.join("\n"))
     }
 }

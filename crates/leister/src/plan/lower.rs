@@ -31,12 +31,15 @@ impl Graph {
                 queries.insert(function.clone(), self.stages(Some(id), is_cluster));
             }
         }
+        let outside_writers = self.effects.iter().filter(|effect| effect.semantics.is_some());
         Ok(Dataflow {
             job: self.job.clone(),
             stages: self.stages(None, is_cluster),
             recipe: self.recipe,
             queries,
             parts: self.parts.clone(),
+            outline: self.outline(),
+            outside_writers: outside_writers.map(|effect| effect.name.clone()).collect(),
         })
     }
 
@@ -78,6 +81,7 @@ impl Graph {
             };
             stages.push(Stage {
                 name: self.nodes[root].name.clone(),
+                node: root,
                 source,
                 width,
                 steps: self.steps_after(root, &stage_of),
@@ -99,6 +103,7 @@ impl Graph {
         let steps = self.nodes.iter().enumerate().filter_map(|(id, step)| match &step.kind {
             Kind::Step { input, outlet, make } if *input == node => Some(StepSpec {
                 name: step.name.clone(),
+                node: id,
                 make: make.clone(),
                 next: self.steps_after(id, stage_of),
                 outlet: *outlet,

@@ -2,6 +2,7 @@
 
 mod guarantee;
 mod lower;
+mod outline;
 mod time;
 
 pub(crate) use guarantee::Effect;
@@ -10,7 +11,7 @@ pub use guarantee::Guarantee;
 use crate::error::Error;
 use crate::runtime::dataflow::{MakeOperator, Parts, Width};
 use crate::runtime::parcel::Decode;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 const MAX_NAME_BYTES: usize = 64;
@@ -28,6 +29,11 @@ pub(crate) struct Graph {
     pub accepted: Option<Guarantee>,
     /// The keyed steps that have been begun and have no callback for records yet.
     pub unfinished: BTreeSet<String>,
+    /// Whether the steps that are being added come from SQL, so that their lines of Rust mean nothing.
+    pub is_generated: bool,
+    /// The node of each sink, and the step of each state.
+    pub sinks: Vec<NodeId>,
+    pub keepers: BTreeMap<String, NodeId>,
     nodes: Vec<Node>,
     effects: Vec<Effect>,
     /// The queries that have a reply.
@@ -45,6 +51,8 @@ struct Node {
     /// For the first node of a stage: the most partitions that the job asked for.
     parallelism: Option<usize>,
     keeps_state: bool,
+    /// Whether Leister added it, as a part of one of the job's own steps.
+    is_plumbing: bool,
     timing: Option<time::Timing>,
 }
 
@@ -90,6 +98,10 @@ impl Graph {
                 query
             }
         };
+        let own_sources = file!().trim_end_matches("plan/mod.rs");
+        let place = name.split_once(" at ").filter(|(what, _)| !what.contains('"'));
+        let is_plumbing =
+            place.is_some_and(|(_, file)| self.is_generated || file.starts_with(own_sources));
         let name = name.into();
         self.nodes.push(Node {
             name,
@@ -97,6 +109,7 @@ impl Graph {
             query,
             parallelism: None,
             keeps_state: false,
+            is_plumbing,
             timing: None,
         });
         id
@@ -140,6 +153,7 @@ impl Graph {
 
     pub fn rename(&mut self, node: NodeId, name: &str) {
         self.nodes[node].name = format!("step {name:?}").into();
+        self.nodes[node].is_plumbing &= self.is_generated;
     }
 
     pub fn refuse(&mut self, mistake: impl std::fmt::Display) {

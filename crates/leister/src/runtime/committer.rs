@@ -5,7 +5,8 @@ use super::generation::Message;
 use super::publisher::Publisher;
 use super::shared::Shared;
 use super::spouts::Batch;
-use super::vote::Vote;
+use super::vote::{Counts, Vote};
+use super::watch::{Commit, Task, Trouble};
 use crate::changelog::Recovered;
 use crate::changelog::ledger::CommitRecord;
 use crate::error::{Result, contain};
@@ -41,6 +42,8 @@ struct Committer<'a> {
     sinks: Publisher<'a>,
     /// When the oldest output that may be unpublished must be published.
     roll_at_ms: Option<u64>,
+    /// Whether this run has staged any.
+    has_output: bool,
     /// Whether background work may be due even if no batch follows.
     is_maintaining: bool,
 }
@@ -54,13 +57,17 @@ pub(super) fn run(shared: &Arc<Shared>, requests: Receiver<Request>) -> Result<(
         epoch,
         sinks: Publisher::new(shared),
         roll_at_ms: None,
+        has_output: false,
         is_maintaining: false,
     };
     if !committer.sinks.positions.is_empty() {
         committer.schedule_roll();
     }
     loop {
-        let timeout = match committer.between_transactions() {
+        let tended = committer.between_transactions();
+        shared.watch.note(Trouble::Sink, tended.as_ref().err().map(ToString::to_string));
+        shared.watch.publishes_at(committer.roll_at_ms.filter(|_| committer.has_output));
+        let timeout = match tended {
             Ok(()) => committer.roll_at_ms.map(|at| shared.options.clock.sleep_towards(at)),
             Err(error) if error.is_passing() => {
                 tracing::warn!("{error}; trying again");
@@ -106,6 +113,7 @@ impl Committer<'_> {
         let (txid, spouts) = (batch.attempt.txid, &dataflow.parts.spouts);
         self.sinks.recover()?;
         if !vote.staged.is_empty() {
+            self.has_output = true;
             self.schedule_roll();
         }
         let roll = self.is_time_to_roll();
@@ -117,6 +125,10 @@ impl Committer<'_> {
         let (epoch, clock_ms) = (self.epoch, batch.clock_ms);
         let (times, agendas) = (spouts.iter().zip(&batch.time.spouts), vote.agendas.iter());
         let steps = &dataflow.parts.timed_steps;
+        let mut books = vote.postings.into_books(&dataflow.outline, batch);
+        if storage.changelog().ledger().epoch == epoch {
+            books.drop_empty();
+        }
         let record = CommitRecord {
             txid,
             epoch,
@@ -129,25 +141,42 @@ impl Committer<'_> {
                 .collect(),
             agendas: agendas.map(|(&step, agenda)| (steps[step].name.clone(), *agenda)).collect(),
             shares: vote.shares,
+            books: Some(books),
             ..CommitRecord::default()
         };
         let changed: Vec<_> = vote.deltas.iter().map(|delta| delta.state).collect();
         let has_shares = !record.shares.is_empty();
-        storage.commit(record, vote.deltas, &output)?;
+        self.sinks.lane.during(Task::Commit, || storage.commit(record, vote.deltas, &output))?;
         self.sinks.txid = txid;
         self.sinks.positions.extend(sinks);
-        self.shared.peers.iter().for_each(|peers| peers.committed(batch, vote.counts));
+        self.announce(batch, vote.counts);
         self.exporter.note_changes(|state| has_shares || changed.contains(state));
         options.faults.reach(Point::Committed, txid)?;
 
         self.sinks.publish(roll)?;
         self.roll_at_ms.take_if(|_| roll);
-        for (spout, input) in spouts.iter().zip(&batch.inputs) {
+        for (spout, input) in spouts.iter().zip(&batch.inputs).filter(|_| !options.rehearses) {
             contain(&spout.name, || input.splits.committed())?;
         }
         options.faults.reach(Point::Published, txid)?;
         self.is_maintaining = true;
         self.maintain(Pace::Busy).map(drop)
+    }
+
+    fn announce(&self, batch: &Batch, counts: Counts) {
+        let commit = Commit {
+            txid: batch.attempt.txid,
+            attempt: batch.attempt.number,
+            time_ms: 0,
+            latency_ms: batch.planned.elapsed().as_secs_f64() * 1e3,
+            read: counts.read,
+            written: counts.written,
+            late: counts.late,
+            lag: batch.backlog,
+            live_bytes: self.shared.live_bytes(),
+        };
+        self.shared.watch.committed(commit);
+        self.shared.peers.iter().for_each(|peers| peers.committed(commit, counts));
     }
 
     /// Says whether more may be due.

@@ -1,6 +1,7 @@
 //! What the runtime is given to run: stages of fused steps, joined by exchanges.
 
 use super::operator::{Operator, Setup};
+use super::outline::Outline;
 use super::parcel::{Decode, Port};
 use super::sinks::AnySink;
 use super::spouts::AnySpout;
@@ -25,6 +26,9 @@ pub(crate) struct Dataflow {
     /// The stages of each query, by its function's name.
     pub queries: BTreeMap<String, Vec<Stage>>,
     pub parts: Parts,
+    pub outline: Outline,
+    /// The names of the steps that write to a database by themselves.
+    pub outside_writers: Vec<String>,
 }
 
 /// The things in a job that have a name of their own, under which their state is kept.
@@ -34,6 +38,8 @@ pub(crate) struct Parts {
     pub sinks: Vec<Named<dyn AnySink>>,
     pub exports: Vec<Named<dyn AnyExport>>,
     pub states: Vec<Named<StateForm>>,
+    /// The states that are outputs in themselves.
+    pub views: Vec<String>,
     pub outside_states: Vec<Named<CheckOutside>>,
     /// By the index of the spout.
     pub time_rules: BTreeMap<usize, TimeRules>,
@@ -62,11 +68,14 @@ pub(crate) trait AnyExport: Send + Sync {
     fn claim(&self, name: &str, replace: bool, disk: &Disk) -> Result<()>;
     /// Returns how many rows it wrote.
     fn write(&self, name: &str, view: &View, state: StateId, desk: Desk) -> Result<u64>;
+    /// What it would write for one stored row.
+    fn show(&self, key: &[u8], value: &[u8]) -> Result<String>;
 }
 
 /// Steps that run on one worker with no exchange between them, one batch at a time.
 pub(crate) struct Stage {
     pub name: Arc<str>,
+    pub node: usize,
     pub source: Source,
     pub width: Width,
     pub steps: Vec<StepSpec>,
@@ -134,6 +143,7 @@ pub(crate) type MakeOperator = dyn Fn(&Setup) -> Result<Box<dyn Operator>> + Sen
 
 pub(crate) struct StepSpec {
     pub name: Arc<str>,
+    pub node: usize,
     pub make: Arc<MakeOperator>,
     pub next: Vec<StepSpec>,
     /// Which output of the step before it it reads. The main one is 0.

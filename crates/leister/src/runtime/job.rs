@@ -8,6 +8,7 @@ use super::summary::Summary;
 use super::{query, supervisor};
 use crate::codec::key;
 use crate::error::{Error, Result, contain};
+use crate::state::View;
 use crate::sync::spawn;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -26,7 +27,15 @@ pub struct Job {
 
 impl Job {
     pub(crate) fn start(dataflow: Dataflow, options: Options) -> Result<Self> {
-        let launch = Arc::new(Launch::new(dataflow, options)?);
+        Self::start_with(dataflow, options).map(|(job, _)| job)
+    }
+
+    /// For a rehearsal, it also gives the rows that the job starts with.
+    pub(crate) fn start_with(
+        dataflow: Dataflow,
+        options: Options,
+    ) -> Result<(Self, Option<Arc<View>>)> {
+        let (launch, mut before) = (Arc::new(Launch::new(dataflow, options)?), None);
         launch.open_spouts()?;
         let own = launch.clone();
         let run: Box<dyn FnOnce() -> Result<()> + Send> = match launch.options.cluster {
@@ -34,6 +43,7 @@ impl Job {
             None => {
                 let (shared, messages) = launch.open_alone(launch.open_folder()?)?;
                 launch.install(&shared);
+                before = launch.options.rehearses.then(|| shared.storage.view());
                 Box::new(move || supervisor::run(&shared, &own, messages))
             }
         };
@@ -47,7 +57,7 @@ impl Job {
             own.close_spouts();
             own.progress.end(outcome);
         })?;
-        Self { launch, socket }.once_started()
+        Ok((Self { launch, socket }.once_started()?, before))
     }
 
     /// A cluster's member has started when it has its key groups.

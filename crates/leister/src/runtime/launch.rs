@@ -3,21 +3,23 @@
 use super::dataflow::{Dataflow, Parts};
 use super::generation::Message;
 use super::layout::Layout;
-use super::letters;
 use super::options::Options;
 use super::peers::Peers;
 use super::publisher::Publisher;
 use super::shared::Shared;
 use super::startup::{self, Opened};
-use super::summary::Progress;
+use super::summary::{Progress, Summary};
+use super::watch::{Trouble, Watch};
+use super::{letters, rehearsal};
 use crate::changelog::Recovered;
 use crate::changelog::ledger::Catalog;
 use crate::changelog::remote::{Location, Shipper};
 use crate::error::{Error, Result, contain};
 use crate::io::files::normalize;
 use crate::io::spout::SpoutContext;
-use crate::state::{Budget, Storage};
+use crate::state::{Budget, Question, Reason, Storage};
 use crate::sync::lock;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -28,6 +30,7 @@ pub(crate) struct Launch {
     pub options: Options,
     /// Whether queries can arrive over HTTP.
     pub is_serving: Arc<AtomicBool>,
+    pub watch: Arc<Watch>,
     pub(super) root: PathBuf,
     pub(super) budget: Budget,
     pub(super) progress: Progress,
@@ -42,6 +45,9 @@ impl Launch {
         let progress = Progress::new();
         options.check()?;
         dataflow.parts.sinks.extend(options.dead_letters.as_deref().map(letters::sink));
+        if options.rehearses {
+            rehearsal::disarm(&mut dataflow);
+        }
         let root = options.state_folder(&dataflow.job);
         let mut own_folders = own_folders(&dataflow.parts, &root)?;
         own_folders
@@ -50,10 +56,12 @@ impl Launch {
             name: name.clone(),
             follow: options.follow,
             keep_open: options.keep_open,
+            rehearses: options.rehearses,
             own_folders: own_folders.clone(),
         };
         Ok(Self {
             spout_contexts: dataflow.parts.spouts.iter().map(|it| context(&it.name)).collect(),
+            watch: Arc::new(Watch::new(dataflow.outline.blocks.len())),
             dataflow: Arc::new(dataflow),
             budget: Budget::new(options.memory_bytes()),
             options,
@@ -116,6 +124,7 @@ impl Launch {
             peers,
             spout_contexts: self.spout_contexts.clone(),
             is_serving: self.is_serving.clone(),
+            watch: self.watch.clone(),
             readers: Default::default(),
             supervisor,
         })
@@ -127,10 +136,23 @@ impl Launch {
         })
     }
 
+    pub fn summary(&self) -> Summary {
+        self.progress.summary()
+    }
+
+    /// Answers a tool.
+    pub fn inspect(&self, question: &Question, out: &mut dyn Write) -> Result<()> {
+        match question {
+            Question::Why { json } => Reason::print(&self.why().0, *json, out),
+            _ => self.shared()?.inspect(question, out),
+        }
+    }
+
     /// Makes `shared` the one that queries and a stop reach.
     pub(super) fn install(&self, shared: &Arc<Shared>) {
         self.progress.resume(shared.storage.view().txid);
         *lock(&self.current) = Some(shared.clone());
+        self.watch.note(Trouble::Regrouping, None);
         if self.is_stopping() {
             self.stop();
         }

@@ -10,6 +10,7 @@ use crate::error::Result;
 use crate::io::files::{self, Format, JsonLines, Output};
 use crate::io::spout::Origin;
 use serde::Serialize;
+use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -40,6 +41,36 @@ pub(super) fn sink(folder: &Path) -> Named<dyn AnySink> {
     let output = files::json_lines(folder);
     let name = format!("{PREFIX}{}", output.absolute_folder());
     Named { name, part: sinks::erase::<(), Output<JsonLines>>(Arc::new(output)) }
+}
+
+/// Some of the latest letters that have been published in `folder`, the last first.
+pub(crate) fn latest(folder: &Path) -> Result<Vec<serde_json::Value>> {
+    const COUNT: usize = 20;
+    const TAIL_BYTES: u64 = 256 << 10;
+    let names = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name());
+    let mut names =
+        Vec::from_iter(names.filter(|it| {
+            it.as_encoded_bytes().starts_with(PREFIX.trim_end_matches(':').as_bytes())
+        }));
+    names.sort_unstable();
+    let mut letters = Vec::new();
+    // A reader may take a file away at any time.
+    for mut file in
+        names.iter().rev().take(COUNT).flat_map(|name| std::fs::File::open(folder.join(name)))
+    {
+        let (start, mut tail) = (file.metadata()?.len().saturating_sub(TAIL_BYTES), Vec::new());
+        file.seek(SeekFrom::Start(start))?;
+        file.take(TAIL_BYTES).read_to_end(&mut tail)?;
+        let own = tail
+            .rsplit(|&byte| byte == b'\n')
+            .flat_map(serde_json::from_slice::<serde_json::Value>);
+        letters
+            .extend(own.filter(|letter| letter["reason"].is_string()).take(COUNT - letters.len()));
+        if letters.len() == COUNT {
+            break;
+        }
+    }
+    Ok(letters)
 }
 
 /// Turns what a stage has rejected into output of the last sink.

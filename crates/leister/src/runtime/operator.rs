@@ -6,11 +6,13 @@ use super::generation::Halt;
 use super::letters::Reject;
 pub(crate) use super::outside::Outside;
 use super::parcel::{Parcel, Port};
+use super::postings::Stray;
 use super::query::Limits;
 use super::shared::Shared;
 use super::spouts::Batch;
 use super::stamp::{Stamp, Stamps};
 use super::vote::Vote;
+use super::watch::{Lane, Task};
 use crate::codec::Record;
 use crate::codec::key::GroupSet;
 use crate::error::{Error, Result, contain};
@@ -22,11 +24,16 @@ use std::sync::Arc;
 /// A `Vec` of records.
 pub(crate) trait Chunk: Any + Send {
     fn duplicate(&self) -> Box<dyn Chunk>;
+    fn count(&self) -> usize;
 }
 
 impl<T: Record> Chunk for Vec<T> {
     fn duplicate(&self) -> Box<dyn Chunk> {
         Box::new(self.clone())
+    }
+
+    fn count(&self) -> usize {
+        self.len()
     }
 }
 
@@ -86,6 +93,9 @@ pub(crate) struct Work {
     pub sender: usize,
     /// `None` in a query.
     pub plan: Option<Arc<Batch>>,
+    pub lane: Option<Arc<Lane>>,
+    /// Where in the graph the work is.
+    pub place: Place,
     pub keeps_letters: bool,
     pub rejects: Vec<Reject>,
     /// Committed state as of when the stage began this batch.
@@ -104,6 +114,8 @@ impl Work {
             split: 0,
             sender: 0,
             plan: None,
+            lane: None,
+            place: Place::default(),
             keeps_letters: false,
             rejects: Vec::new(),
             view,
@@ -117,12 +129,47 @@ impl Work {
     /// Makes a dead letter of a bad record.
     pub fn set_aside(&mut self, reject: Reject) {
         self.vote.counts.dead += 1;
+        self.vote.postings.note(self.place.node, reject.stamp, Stray::Dead);
         self.rejects.push(reject);
+    }
+
+    pub fn count_late(&mut self, stamp: Stamp, delay_ms: u64) {
+        self.vote.counts.late += 1;
+        self.vote.counts.latest_ms = self.vote.counts.latest_ms.max(delay_ms);
+        self.vote.postings.note(self.place.node, stamp, Stray::Late);
+    }
+
+    /// For a spout: counts records as read, of which some were passed over.
+    pub(super) fn count_read(&mut self, read: u64, skipped: u64) {
+        let Vote { counts, postings, .. } = &mut self.vote;
+        let own = postings.of(self.place.node);
+        (counts.read, counts.skipped) = (counts.read + read, counts.skipped + skipped);
+        (own.taken, own.skipped) = (own.taken + read, own.skipped + skipped);
+    }
+
+    /// Gives the place that it was at.
+    #[inline]
+    pub(super) fn move_to(&mut self, place: Place) -> Place {
+        self.lane.iter().for_each(|lane| lane.turn_to(place.block.map(Task::Work)));
+        std::mem::replace(&mut self.place, place)
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Place {
+    node: usize,
+    block: Option<usize>,
+}
+
+impl Place {
+    pub(super) fn of(node: usize, shared: &Shared) -> Self {
+        Self { node, block: shared.dataflow.outline.block_of[node] }
     }
 }
 
 pub(crate) struct Step {
     name: Arc<str>,
+    place: Place,
     operator: Box<dyn Operator>,
     outlet: usize,
     next: Vec<Step>,
@@ -145,7 +192,8 @@ impl Step {
                 contain(&spec.name, || (spec.make)(&setup)).map_err(|e| e.in_step(&spec.name))?;
             let next =
                 Self::build(&spec.next, shared, halt, (partition, partitions), partitions_of)?;
-            Ok(Self { name: spec.name.clone(), operator, outlet: spec.outlet, next })
+            let place = Place::of(spec.node, shared);
+            Ok(Self { name: spec.name.clone(), place, operator, outlet: spec.outlet, next })
         };
         specs.iter().map(build).collect()
     }
@@ -156,9 +204,11 @@ impl Step {
         stamps: Stamps,
         call: impl FnOnce(&mut dyn Operator, &mut Flow) -> Result<()>,
     ) -> Result<()> {
+        let outer = work.move_to(self.place);
         let mut flow = Flow { next: &mut self.next, work, stamps, step: &self.name };
-        contain(&self.name, || call(&mut *self.operator, &mut flow))
-            .map_err(|e| e.in_step(&self.name).trace(|at| stamps().get(at)?.origin()))
+        let outcome = contain(&self.name, || call(&mut *self.operator, &mut flow));
+        work.move_to(outer);
+        outcome.map_err(|e| e.in_step(&self.name).trace(|at| stamps().get(at)?.origin()))
     }
 }
 
@@ -198,6 +248,7 @@ impl<'a> Flow<'a> {
         }
         let mut steps = self.next.iter_mut().filter(|step| step.outlet == outlet).peekable();
         while let Some(step) = steps.next() {
+            self.work.vote.postings.of(step.place.node).taken += chunk.count() as u64;
             if steps.peek().is_none() || step.operator.reads() {
                 step.call(self.work, stamps, |operator, flow| operator.push(chunk, flow))?;
             } else {

@@ -36,6 +36,8 @@ pub struct Options {
     pub(crate) backend: Backend,
     pub(crate) dropped: Vec<String>,
     pub(crate) fresh: bool,
+    /// Whether outputs only print. The state must then be a copy.
+    pub(crate) rehearses: bool,
     pub(crate) clock: Clock,
     pub(crate) faults: Faults,
     pub(crate) disk: Disk,
@@ -66,6 +68,7 @@ impl Default for Options {
             backend: Backend::default(),
             dropped: Vec::new(),
             fresh: false,
+            rehearses: false,
             clock: Clock::System,
             faults: Faults::default(),
             disk: Disk::default(),

@@ -4,6 +4,7 @@ use super::exchange::Transport;
 use super::generation::Halt;
 use super::spouts::{Batch, Note};
 use super::vote::{Counts, Vote};
+use super::watch::{Commit, Sighting};
 use crate::changelog::ledger::Entry;
 use crate::error::Result;
 use crate::state::{MemberStatus, Pace, View};
@@ -34,11 +35,13 @@ pub(super) trait Peers: Send + Sync {
     fn savepoint(&self, name: &str, place: Option<&str>) -> Option<Result<u64>>;
 
     /// Follows each commit.
-    fn committed(&self, batch: &Batch, counts: Counts);
+    fn committed(&self, commit: Commit, counts: Counts);
     /// Keeps the remote changelog short, and says whether it should be called again.
     fn maintain(self: Arc<Self>, pace: Pace) -> Result<bool>;
 
     /// The rows of all members, as of the txid of this one's `view`.
     fn whole(self: Arc<Self>, view: Arc<View>) -> Arc<View>;
     fn members(&self) -> Vec<MemberStatus>;
+    /// What the others that answer can tell.
+    fn sightings(&self) -> Vec<Sighting>;
 }

@@ -5,6 +5,7 @@ use super::outside;
 use super::shared::Shared;
 use super::spouts::{Batch, Input, Planning};
 use super::timekeeper::{Timekeeper, agendas};
+use super::watch::{Lane, Task, Trouble};
 use super::watermarks::SpoutTime;
 use crate::changelog::ledger::{Entry, Intent, StoredInput};
 use crate::changelog::times::Agenda;
@@ -15,7 +16,7 @@ use crate::txn::Attempt;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 const POLL: Duration = Duration::from_millis(25);
 /// How often to look whether the batches before have been read, or have committed.
@@ -34,6 +35,7 @@ struct Planner<'a> {
     shared: &'a Arc<Shared>,
     checked_outside: bool,
     halt: &'a Halt,
+    lane: Arc<Lane>,
     spouts: Vec<Box<dyn Planning>>,
     time: Timekeeper<'a>,
     clock_ms: u64,
@@ -119,6 +121,7 @@ impl<'a> Planner<'a> {
             shared,
             checked_outside: false,
             halt,
+            lane: shared.watch.lanes.open(),
             spouts: spouts.collect::<Result<_>>()?,
             time: Timekeeper::new(parts, &ledger, now_ms as i64),
             clock_ms: ledger.clock_ms,
@@ -132,7 +135,7 @@ impl<'a> Planner<'a> {
     }
 
     fn plan(&mut self, attempt: Attempt, allowance_bytes: u64) -> Result<Planned> {
-        let Shared { options, dataflow, storage, budget, .. } = &**self.shared;
+        let Shared { options, dataflow, storage, budget, watch, .. } = &**self.shared;
         if !std::mem::replace(&mut self.checked_outside, true) {
             outside::check_states(self.shared, self.halt, attempt)?;
         }
@@ -199,6 +202,9 @@ impl<'a> Planner<'a> {
             if agendas.iter().enumerate().any(is_due) {
                 self.has_woken = true;
             } else if waiting {
+                if is_next {
+                    watch.recovered();
+                }
                 return Ok(Planned::Wait(poll.unwrap_or(POLL)));
             } else if let Some((step, target)) = flushes.next().filter(|_| !options.keep_open) {
                 // One step at a time, since each may open windows in those that follow it.
@@ -221,6 +227,7 @@ impl<'a> Planner<'a> {
             allowance_bytes: used_bytes,
             backlog: self.backlog,
             gaps,
+            planned: Instant::now(),
         });
         self.reading = (!dataflow.parts.time_rules.is_empty()).then(|| batch.clone());
         Ok(Planned::Batch(batch))
@@ -233,7 +240,7 @@ impl<'a> Planner<'a> {
         total_bytes: u64,
         takes_input: bool,
     ) -> Result<Gathered> {
-        let Shared { options, dataflow, spout_contexts, .. } = &**self.shared;
+        let Shared { options, dataflow, spout_contexts, watch, .. } = &**self.shared;
         let mut all = Gathered { waiting: options.follow, ..Gathered::default() };
         let (mut loaded, mut first_split) = (Vec::new(), 0);
         for (at, (planning, spout)) in
@@ -255,9 +262,12 @@ impl<'a> Planner<'a> {
                 let bytes = (total_bytes / sharing as u64).max(1);
                 let allowance = Allowance { bytes, batch_size: options.batch_size };
                 let ahead = self.time.ahead(at);
-                let (input, mut report) = contain(&spout.name, || {
-                    planning.plan(&spout_contexts[at], allowance, ahead.as_ref())
-                })?;
+                let plan = || planning.plan(&spout_contexts[at], allowance, ahead.as_ref());
+                let task = Task::Plan(dataflow.outline.spouts[at]);
+                let (input, mut report) = self.lane.during(task, || contain(&spout.name, plan))?;
+                let down = Some(&report.down).filter(|down| !down.is_empty());
+                watch
+                    .note(Trouble::Partitions(at), down.map(|it| format!("the partitions {it:?}")));
                 all.backlog = all.backlog.saturating_add(report.backlog);
                 if !report.splits.is_empty() {
                     all.used_bytes += bytes.saturating_sub(report.unused_bytes);

@@ -3,6 +3,7 @@
 
 use super::shared::Shared;
 use super::sinks::{AnySink, Staged};
+use super::watch::{Lane, Task};
 use crate::changelog::ledger::Entry;
 use crate::changelog::remote::Output;
 use crate::codec::value::Blob;
@@ -10,6 +11,7 @@ use crate::error::{Result, contain};
 use crate::io::sink::{Found, SinkContext, Spool};
 use crate::sync::lock;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 pub(super) type SinkPositions = BTreeMap<String, Blob>;
 
@@ -21,13 +23,15 @@ pub(super) struct Publisher<'a> {
     /// Whether the sinks are known to be at `positions`, with nothing prepared beyond them.
     pub recovered: bool,
     is_starting: bool,
+    pub lane: Arc<Lane>,
 }
 
 impl<'a> Publisher<'a> {
     pub fn new(shared: &'a Shared) -> Self {
         let changelog = shared.storage.changelog();
         let (txid, positions) = (changelog.ledger().txid, changelog.ledger().sinks.clone());
-        Self { shared, txid, positions, recovered: false, is_starting: true }
+        let lane = shared.watch.lanes.open();
+        Self { shared, txid, positions, recovered: false, is_starting: true, lane }
     }
 
     /// Publishes all committed output, without a transaction.
@@ -107,9 +111,11 @@ impl<'a> Publisher<'a> {
                 spool,
                 ..SinkContext::new(&sink.name, txid, roll, &options.disk)
             };
-            contain(&sink.name, || {
-                call(index, &*sink.part, self.positions.get(&sink.name), &context)
-            })?;
+            // The dead letters have no block.
+            let task =
+                dataflow.outline.sinks.get(index).map_or(Task::Commit, |&it| Task::Write(it));
+            let call = || call(index, &*sink.part, self.positions.get(&sink.name), &context);
+            self.lane.during(task, || contain(&sink.name, call))?;
             if (is_handed_over || lock(&context.spool).is_published) && is_unpublished() {
                 storage.recorder().append(
                     Entry::Published(sink.name.clone()),

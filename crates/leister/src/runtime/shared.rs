@@ -6,6 +6,8 @@ use super::layout::Layout;
 use super::options::Options;
 use super::outside::Readers;
 use super::peers::Peers;
+use super::watch::{Sighting, Watch};
+use crate::changelog::Recovered;
 use crate::changelog::ledger::{Catalog, Item, StateId};
 use crate::changelog::remote::savepoint;
 use crate::error::{Error, Result};
@@ -32,6 +34,7 @@ pub(crate) struct Shared {
     pub spout_contexts: Vec<SpoutContext>,
     /// Whether queries can arrive over HTTP.
     pub is_serving: Arc<AtomicBool>,
+    pub watch: Arc<Watch>,
     pub(super) readers: Readers,
     pub(super) supervisor: Sender<Message>,
 }
@@ -86,12 +89,39 @@ impl Shared {
         self.peers.clone().into_iter().fold(view, |view, peers| peers.whole(view))
     }
 
+    /// About how large all the job's rows are.
+    pub fn live_bytes(&self) -> u64 {
+        match &self.peers {
+            Some(peers) => peers.members().iter().map(|member| member.live_bytes).sum(),
+            None => self.storage.changelog().ledger().live_bytes(),
+        }
+    }
+
+    pub(super) fn own_sighting(&self) -> Sighting {
+        self.watch.sighting(self.storage.recorder().shipper().and_then(|it| it.outage()))
+    }
+
+    /// The ledger and the rows as of one txid. A commit brings the first a moment before the second.
+    fn cut(&self) -> Result<(Recovered, Arc<View>)> {
+        let attempt = |_| {
+            std::thread::sleep(std::time::Duration::from_millis(1));
+            let (view, folder) = (self.storage.view(), self.storage.changelog().reread());
+            (view.txid == folder.ledger().txid).then(|| (folder, self.widen(view)))
+        };
+        (0..10_000).find_map(attempt).ok_or_else(|| Error::failed("the job is too busy; try again"))
+    }
+
     /// Answers a tool.
     pub fn inspect(&self, question: &Question, out: &mut dyn Write) -> Result<()> {
         if let Question::Savepoint { name, place } = question {
             return Ok(writeln!(out, "{}", self.savepoint(name, place.as_deref())?)?);
         }
-        let (changelog, view) = (&self.storage.changelog().reread(), &|| Ok(self.whole_view()));
+        let (changelog, rows) = match question {
+            Question::Copy { .. } => self.cut().map(|(folder, view)| (folder, Some(view)))?,
+            _ => (self.storage.changelog().reread(), None),
+        };
+        let (changelog, view) =
+            (&changelog, &|| Ok(rows.clone().unwrap_or_else(|| self.whole_view())));
         let members = &self.peers.as_ref().map(|peers| peers.members()).unwrap_or_default();
         let inspection = Inspection { changelog, view, running: true, members };
         inspection.answer(question, out).map_err(|error| {

@@ -23,6 +23,7 @@ pub(crate) trait AnySink: Send + Sync {
     /// What a worker staged, for the way to a cluster's leader.
     fn pack(&self, output: Box<dyn Any + Send>) -> Result<Blob>;
     fn unpack(&self, bytes: Blob) -> Result<Box<dyn Any + Send>>;
+    fn show(&self, staged: Staged) -> Result<Vec<String>>;
     /// Returns the new position if it moved.
     fn prepare(
         &self,
@@ -39,6 +40,10 @@ pub(crate) fn erase<T: 'static, S: Sink<T>>(sink: Arc<S>) -> Arc<dyn AnySink> {
 }
 
 struct Typed<S, T>(Arc<S>, PhantomData<fn(T)>);
+
+fn typed<S: 'static>(staged: Staged) -> S {
+    *staged.output.downcast().expect("a sink gets what it staged")
+}
 
 fn decode<P: crate::Data + Default>(position: Option<&Blob>) -> Result<P> {
     position.map_or_else(|| Ok(P::default()), |bytes| value::decode(bytes))
@@ -72,13 +77,16 @@ impl<T, S: Sink<T>> AnySink for Typed<S, T> {
         })
     }
 
+    fn show(&self, staged: Staged) -> Result<Vec<String>> {
+        self.0.show(typed(staged))
+    }
+
     fn prepare(
         &self,
         staged: Vec<Staged>,
         position: Option<&Blob>,
         context: &SinkContext,
     ) -> Result<Option<Blob>> {
-        let typed = |staged: Staged| *staged.output.downcast().expect("a sink gets what it staged");
         let mut position = decode(position)?;
         let before = value::encode(&position)?;
         self.0.prepare(staged.into_iter().map(typed).collect(), &mut position, context)?;

@@ -85,7 +85,7 @@ fn serve(stream: &UnixStream, launch: &Launch) -> io::Result<()> {
         Error::usage("the job does not know this question; use the tool of its own version")
     });
     let mut out = BufWriter::new(stream);
-    let answered = question.and_then(|question| launch.shared()?.inspect(&question, &mut out));
+    let answered = question.and_then(|question| launch.inspect(&question, &mut out));
     match answered {
         Ok(()) => write!(out, "\0"),
         Err(error) => {

@@ -27,6 +27,7 @@ pub(crate) struct Batch {
     pub allowance_bytes: u64,
     pub backlog: u64,
     pub gaps: Vec<String>,
+    pub planned: std::time::Instant,
 }
 
 /// What a worker has learned about a batch's time, for the processes that share no memory with it.
@@ -67,7 +68,7 @@ impl Batch {
     }
 
     /// The spout of a split that is counted over the whole batch, and its own number for it.
-    fn find(&self, split: u64) -> (usize, usize) {
+    pub(super) fn find(&self, split: u64) -> (usize, usize) {
         let spout = self.inputs.partition_point(|input| input.first_split as u64 <= split) - 1;
         (spout, split as usize - self.inputs[spout].first_split)
     }
@@ -254,7 +255,7 @@ impl<S: Spout> Splits for TypedSplits<S> {
         let stamp = |number: usize| Stamp::read_from(place, number);
         let mut deliver = |chunk: &mut Vec<S::Record>, trail: Trail| {
             let records = chunk.len();
-            flow.work.vote.counts.read += records as u64;
+            flow.work.count_read(records as u64, 0);
             let stamps = || trail.walk(records).map(|(at, passed)| stamp(at + passed)).collect();
             flow.emit_stamped(chunk, &stamps)
         };
@@ -262,11 +263,9 @@ impl<S: Spout> Splits for TypedSplits<S> {
             out.read(go_on, |out| self.spout.read(split, out, &batch))
         });
         let (rejects, skipped) = read.map_err(|error| error.trace(|at| stamp(at).origin()))??;
-        flow.work.vote.counts.read += skipped;
-        flow.work.vote.counts.skipped += skipped;
+        flow.work.count_read(skipped + rejects.len() as u64, skipped);
         for (number, error) in rejects {
             let (step, reason) = (flow.step.clone(), error.to_string());
-            flow.work.vote.counts.read += 1;
             flow.work.set_aside(Reject { stamp: stamp(number), step, reason, record: None });
         }
         Ok(())

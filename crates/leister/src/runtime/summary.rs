@@ -66,6 +66,10 @@ impl Progress {
         self.changed.notify_all();
     }
 
+    pub fn outcome(&self) -> Option<Result<()>> {
+        lock(&self.status).outcome.clone()
+    }
+
     pub fn has_started(&self) -> bool {
         lock(&self.status).has_started
     }

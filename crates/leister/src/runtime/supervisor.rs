@@ -5,6 +5,7 @@ use super::launch::Launch;
 use super::shared::Shared;
 use super::spouts::Batch;
 use super::vote::{Counts, Vote};
+use super::watch::Trouble;
 use super::{committer, planner};
 use crate::changelog::ledger::{Entry, Intent, Ledger};
 use crate::error::{Error, ErrorKind, Result, contain};
@@ -244,10 +245,14 @@ impl Supervisor<'_> {
         let severity = severity(&failure.error);
         if severity != Severity::Fatal {
             let txid = failure.attempt.map_or(self.shared.storage.view().txid + 1, |it| it.txid);
-            let next = match severity {
-                Severity::Outage => "trying again until it is back; if it is up, check its address",
-                _ => "going back to the last commit",
+            let (trouble, next) = match severity {
+                Severity::Outage => (
+                    Trouble::Outage,
+                    "trying again until it is back; if it is up, check its address",
+                ),
+                _ => (Trouble::Retry, "going back to the last commit"),
             };
+            self.shared.watch.retried(trouble, txid, &failure.error);
             tracing::warn!("txid {txid}: {}; {next}", failure.error);
             self.launch.progress.change(|summary| summary.retries += 1);
         }

@@ -1,5 +1,6 @@
 //! A worker's yes to a batch, with all that it wants committed.
 
+use super::postings::Postings;
 use super::sinks::Staged;
 use crate::changelog::ledger::Share;
 use crate::changelog::times::Agenda;
@@ -17,6 +18,7 @@ pub(crate) struct Vote {
     /// By the index of the timed step.
     pub agendas: BTreeMap<usize, Agenda>,
     pub counts: Counts,
+    pub postings: Postings,
     /// What the batch held in memory.
     pub memory_bytes: usize,
     pub time: Duration,
@@ -53,6 +55,7 @@ impl Vote {
         self.counts.late += other.counts.late;
         self.counts.skipped += other.counts.skipped;
         self.counts.latest_ms = self.counts.latest_ms.max(other.counts.latest_ms);
+        self.postings.absorb(other.postings);
         self.memory_bytes += other.memory_bytes;
         self.time += other.time;
     }

@@ -4,11 +4,12 @@ use super::dataflow::{Source, Stage};
 use super::exchange::{Connection, Exchange};
 use super::generation::{Failure, Halt, Message};
 use super::letters;
-use super::operator::{Flow, Step, Work};
+use super::operator::{Flow, Place, Step, Work};
 use super::parcel::{NOTES, Parcel};
 use super::shared::Shared;
 use super::spouts::Batch;
 use super::vote::Vote;
+use super::watch::Lane;
 use crate::error::{Error, Result, contain};
 use crate::fault::Point;
 use crate::io::BatchInfo;
@@ -22,6 +23,7 @@ struct Worker<'a> {
     shared: &'a Arc<Shared>,
     halt: &'a Halt,
     index: usize,
+    lane: Arc<Lane>,
     exchange: Exchange,
     stages: Vec<RunningStage>,
     /// The batches not yet voted for, in order.
@@ -103,6 +105,7 @@ impl<'a> Worker<'a> {
             shared,
             halt,
             index,
+            lane: shared.watch.lanes.open(),
             exchange,
             stages,
             batches: VecDeque::new(),
@@ -150,12 +153,19 @@ impl<'a> Worker<'a> {
                     self.shared.storage.view()
                 };
                 let work = Work::new(info, view);
-                Work { plan: Some(batch.clone()), keeps_letters, ..work }
+                Work {
+                    plan: Some(batch.clone()),
+                    lane: Some(self.lane.clone()),
+                    keeps_letters,
+                    ..work
+                }
             });
             for notes in self.exchange.take(NOTES, txid) {
                 notes.into_notes()?.iter().for_each(|note| batch.absorb(note));
             }
+            work.move_to(Place::of(spec.node, self.shared));
             let finished = self.work_on(at, batch, &mut work)?;
+            self.lane.turn_to(None);
             self.send_parcels(at, &mut work);
             if !work.rejects.is_empty() {
                 letters::stage(

@@ -1,7 +1,7 @@
 //! What the state tools print. A running job and a tool that opens a stopped one share this code.
 
 use super::status::{MemberStatus, Status, describe};
-use super::{UntypedRow, View};
+use super::{Reason, UntypedRow, View};
 use crate::changelog::Recovered;
 use crate::changelog::cursor::{Cursor, Row};
 use crate::changelog::ledger::{Item, StateId};
@@ -19,6 +19,9 @@ use std::sync::Arc;
 #[allow(missing_docs)]
 pub enum Question {
     Status {
+        json: bool,
+    },
+    Why {
         json: bool,
     },
     List,
@@ -40,6 +43,11 @@ pub enum Question {
     Savepoint {
         name: String,
         place: Option<String>,
+    },
+    /// As `Savepoint`, but a running job publishes nothing for it.
+    Copy {
+        name: String,
+        place: String,
     },
     Verify,
     Catalog,
@@ -69,6 +77,9 @@ impl Inspection<'_> {
         match question {
             Question::Status { json: true } => print(out, &status()?),
             Question::Status { json: false } => describe(&status()?, out),
+            Question::Why { json } => {
+                Reason::print(&[Reason::stopped(self.changelog.ledger())], *json, out)
+            }
             Question::List => catalog.items.iter().try_for_each(|(name, item)| match item {
                 Item::State { shape, .. } => match shape.kind {
                     RowKind::Value if shape.meaning.is_empty() => Ok(writeln!(out, "{name}")?),
@@ -105,17 +116,20 @@ impl Inspection<'_> {
                 }
                 Ok(())
             }
-            Question::Savepoint { name, place } => {
-                let remote = savepoint::place(self.changelog, place.as_deref())?;
-                savepoint::create(&remote, name, self.changelog, (self.view)()?.runs(catalog)?)?;
-                Ok(writeln!(out, "{}", self.changelog.ledger().txid)?)
-            }
+            Question::Savepoint { name, place } => self.save(name, place.as_deref(), out),
+            Question::Copy { name, place } => self.save(name, Some(place), out),
             Question::Place => Ok(write!(out, "{}", savepoint::own_place(self.changelog))?),
             Question::Verify => self.verify(out),
             Question::Catalog => {
                 print(out, &Some(catalog).filter(|_| self.changelog.ledger().txid > 0))
             }
         }
+    }
+
+    fn save(&self, name: &str, place: Option<&str>, out: &mut dyn Write) -> Result<()> {
+        let (remote, ledger) = (savepoint::place(self.changelog, place)?, self.changelog.ledger());
+        savepoint::create(&remote, name, self.changelog, (self.view)()?.runs(&ledger.catalog)?)?;
+        Ok(writeln!(out, "{}", ledger.txid)?)
     }
 
     /// Reads every frame of the changelog, and then every live row through the store.

@@ -1,6 +1,7 @@
 //! Where a job stands, as `leister status` shows it. Times are in epoch milliseconds.
 
 use crate::changelog::Recovered;
+use crate::changelog::books::{Books, SinkBook, SpoutBook, StepBook};
 use crate::changelog::times::{Agenda, NO_TIME, PartitionTimes};
 use crate::clock;
 use crate::codec::untyped::Untyped;
@@ -25,6 +26,7 @@ pub(super) struct Status<'a> {
     watermarks: BTreeMap<&'a str, SpoutTime<'a>>,
     steps: BTreeMap<&'a str, StepTime>,
     sizes: Sizes,
+    books: &'a Books,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     members: &'a [MemberStatus],
 }
@@ -73,6 +75,11 @@ impl<'a> SpoutTime<'a> {
             partitions: times.iter().map(|(name, it)| (&**name, known(it.watermark))).collect(),
         }
     }
+}
+
+/// That of a spout with these partitions.
+pub(crate) fn watermark(times: &PartitionTimes) -> Option<i64> {
+    SpoutTime::new(times).watermark
 }
 
 impl StepTime {
@@ -128,6 +135,7 @@ impl<'a> Status<'a> {
                 changelog_bytes: changelog.bytes()?,
                 live_bytes: live_bytes.unwrap_or(ledger.live_bytes()),
             },
+            books: &ledger.books,
             members,
         })
     }
@@ -190,6 +198,28 @@ pub(super) fn describe(status: &Status, out: &mut dyn Write) -> Result<()> {
         if !known.is_empty() {
             writeln!(out, "step       {step}: {}", known.join(", "))?;
         }
+    }
+    describe_books(status.books, out)
+}
+
+fn describe_books(books: &Books, out: &mut dyn Write) -> Result<()> {
+    let any = |count: &u64, before: &str, what: &str| match count {
+        0 => String::new(),
+        _ => format!("{before} {count} {what}"),
+    };
+    for (name, SpoutBook { read, passed, late, dead, skipped }) in &books.spouts {
+        let (sum, skipped) = (
+            format!("{passed} passed on + {late} late + {dead} dead"),
+            any(skipped, " +", "skipped"),
+        );
+        writeln!(out, "records    spout {name:?}: {read} read = {sum}{skipped}")?;
+    }
+    for (name, StepBook { records_in, records_out, late, dead }) in &books.steps {
+        let aside = any(late, ",", "late") + &any(dead, ",", "dead");
+        writeln!(out, "records    {name}: {records_in} in, {records_out} out{aside}")?;
+    }
+    for (name, SinkBook { written }) in &books.sinks {
+        writeln!(out, "records    sink {name:?}: {written} written")?;
     }
     Ok(())
 }

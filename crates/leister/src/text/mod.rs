@@ -24,6 +24,12 @@ use std::sync::Arc;
 
 const INLINE_BYTES: usize = 15;
 
+/// The same text, which cannot move a terminal's cursor or start a line.
+pub(crate) fn harmless(text: &str) -> String {
+    let escape = |c: char| if c.is_control() { c.escape_debug().to_string() } else { c.into() };
+    if text.contains(char::is_control) { text.chars().map(escape).collect() } else { text.into() }
+}
+
 /// An immutable string that makes a good key. Up to 15 bytes it lives in two machine words, which
 /// are all that cloning, hashing and comparing for equality touch.
 ///

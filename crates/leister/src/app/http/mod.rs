@@ -1,5 +1,7 @@
 //! The HTTP server: connections, who may use them, and their limits.
 
+mod metrics;
+mod page;
 mod routes;
 
 use crate::error::{Error, Result};
@@ -8,9 +10,9 @@ use crate::runtime::{Job, Launch};
 use crate::sync::spawn;
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::{Bytes, Incoming};
-use hyper::header::{AUTHORIZATION, HOST};
+use hyper::header::{AUTHORIZATION, HOST, HeaderValue};
 use hyper::server::conn::http1;
-use hyper::{Request, Response, StatusCode};
+use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use routes::{Refusal, Reply};
 use std::convert::Infallible;
@@ -54,7 +56,7 @@ struct Service {
 }
 
 impl Job {
-    /// Serves the job's queries and state on `HOST:PORT`, or on a bare port of the loopback
+    /// Serves the job's page, metrics, queries and state on `HOST:PORT`, or on a bare port of the loopback
     /// interface. Any other interface needs a bearer token in `LEISTER_HTTP_TOKEN`.
     pub fn serve(&self, address: &str) -> Result<Server> {
         Listener::bind(address)?.serve(self)
@@ -156,22 +158,42 @@ impl Service {
         &self,
         request: Request<Incoming>,
     ) -> Result<Response<Full<Bytes>>, Infallible> {
-        let (status, body) = match self.answer(request).await {
-            Ok(json) => (StatusCode::OK, json),
+        let path = Some(request.uri().path()).filter(|_| request.method() == Method::GET);
+        let (is_page, is_metrics) = (path == Some("/"), path == Some("/metrics"));
+        let reply = match (self.admit(&request), path) {
+            (Err(refusal), _) => Err(refusal),
+            // These wait for no query.
+            (Ok(()), Some("/")) => Ok(String::new()),
+            (Ok(()), Some("/healthz")) => routes::health(&self.launch),
+            (Ok(()), _) => self.answer(request).await,
+        };
+        let (mut kind, mut policy) = ("application/json", "default-src 'none'".to_owned());
+        let (status, mut body) = match reply {
+            Ok(body) => (StatusCode::OK, body),
             Err(refusal) => (refusal.status, refusal.json()),
         };
+        // A browser cannot send a token until the page has asked for it.
+        if is_page && status != StatusCode::FORBIDDEN {
+            (kind, (body, policy)) = ("text/html; charset=utf-8", page::html());
+        } else if is_metrics && status.is_success() {
+            kind = "text/plain; version=0.0.4; charset=utf-8";
+        }
         let mut response = Response::new(Full::from(body));
         *response.status_mut() = status;
-        for (name, value) in
-            [("content-type", "application/json"), ("x-content-type-options", "nosniff")]
-        {
-            response.headers_mut().insert(name, hyper::header::HeaderValue::from_static(value));
+        for (name, value) in [
+            ("content-type", kind),
+            ("content-security-policy", &policy),
+            ("x-content-type-options", "nosniff"),
+            ("cache-control", "no-store"),
+        ] {
+            HeaderValue::from_str(value)
+                .into_iter()
+                .for_each(|it| _ = response.headers_mut().insert(name, it));
         }
         Ok(response)
     }
 
     async fn answer(&self, request: Request<Incoming>) -> Reply {
-        self.admit(&request)?;
         let (head, body) = request.into_parts();
         let body = match timeout(READ_TIMEOUT, Limited::new(body, MAX_BODY_BYTES).collect()).await {
             Ok(Ok(body)) => body.to_bytes(),
@@ -195,9 +217,9 @@ impl Service {
                 format!("{MAX_QUERIES} queries are running already; try again"),
             )
         })?;
-        let shared = self.launch.shared()?;
+        let launch = self.launch.clone();
         let work =
-            tokio::task::spawn_blocking(move || (routes::answer(&shared, &head, &body), permit).0);
+            tokio::task::spawn_blocking(move || (routes::answer(&launch, &head, &body), permit).0);
         match timeout(QUERY_TIMEOUT, work).await {
             Ok(reply) => reply.map_err(Error::failed)?,
             Err(_) => Err(timed_out().into()),

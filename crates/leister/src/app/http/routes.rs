@@ -1,9 +1,10 @@
 //! What each route answers.
 
+use super::{metrics, page};
 use crate::changelog::ledger::StateId;
 use crate::changelog::shape::RowKind;
 use crate::error::{Error, ErrorKind};
-use crate::runtime::{Shared, query};
+use crate::runtime::{Launch, Shared, query};
 use crate::state::{Question, UntypedRow};
 use hyper::http::request::Parts;
 use hyper::{Method, StatusCode};
@@ -70,7 +71,24 @@ fn json(reply: &impl Serialize) -> Reply {
     Ok(serde_json::to_string(reply).map_err(Error::failed)?)
 }
 
-pub(super) fn answer(shared: &Arc<Shared>, request: &Parts, body: &[u8]) -> Reply {
+pub(super) fn health(launch: &Launch) -> Reply {
+    match launch.halt() {
+        None => Ok(r#"{"healthy":true}"#.into()),
+        Some(reason) => Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, reason.what)),
+    }
+}
+
+pub(super) fn answer(launch: &Launch, request: &Parts, body: &[u8]) -> Reply {
+    // These are answered while a cluster regroups, too.
+    match (&request.method, request.uri.path()) {
+        (&Method::GET, "/metrics") => Ok(metrics::text(launch)?),
+        (&Method::GET, "/why") => json(&launch.why().0),
+        (&Method::GET, "/page/overview") => Ok(page::overview(launch)?),
+        _ => about_state(&launch.shared()?, request, body),
+    }
+}
+
+fn about_state(shared: &Arc<Shared>, request: &Parts, body: &[u8]) -> Reply {
     let path: Vec<_> = request.uri.path().splitn(4, '/').skip(1).collect();
     match (&request.method, &path[..]) {
         (&Method::GET, ["drpc", function]) => call(shared, function, ""),
@@ -87,11 +105,11 @@ pub(super) fn answer(shared: &Arc<Shared>, request: &Parts, body: &[u8]) -> Repl
             shared.inspect(&Question::Status { json: true }, &mut status)?;
             Ok(String::from_utf8_lossy(&status).into())
         }
-        (_, ["drpc" | "state", _, ..]) => {
+        (_, ["drpc" | "state", _, ..] | ["" | "status" | "why" | "healthz" | "metrics"]) => {
             Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "use GET, or POST /drpc/FUNCTION"))
         }
         _ => Err(Refusal::not_found(
-            "the routes are /status, /state/NAME, /state/NAME/KEY and /drpc/FUNCTION/ARGS",
+            "the routes are /, /status, /why, /healthz, /metrics, /state/NAME, /state/NAME/KEY and /drpc/FUNCTION/ARGS",
         )),
     }
 }

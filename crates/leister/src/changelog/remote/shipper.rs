@@ -31,6 +31,8 @@ pub(crate) struct Shipper {
     log: Mutex<Log>,
     /// Whether an outage is no longer waited out.
     is_stopping: AtomicBool,
+    /// Why the store is being waited for.
+    outage: Mutex<Option<String>>,
     /// The leader of a cluster has one, and its pieces hold no runs.
     herald: Option<Herald>,
 }
@@ -145,6 +147,7 @@ impl Shipper {
             fence,
             log: Mutex::new(log),
             is_stopping: false.into(),
+            outage: Mutex::default(),
             herald: None,
         })
     }
@@ -190,11 +193,17 @@ impl Shipper {
         log.base_bytes + older.map_or(0, |last| log.weights[last].1 - log.freed_weight)
     }
 
+    pub fn outage(&self) -> Option<String> {
+        lock(&self.outage).clone()
+    }
+
     /// Tries until the store is back.
     fn patiently<T>(&self, attempt: impl Fn() -> Result<T>) -> Result<T> {
         let (mut pause, mut warned) = (Duration::from_millis(10), None::<Instant>);
         loop {
-            match attempt() {
+            let outcome = attempt();
+            *lock(&self.outage) = outcome.as_ref().err().map(Error::to_string);
+            match outcome {
                 Err(error) if error.kind() == ErrorKind::State => return Err(error),
                 Err(error) if self.is_stopping.load(Ordering::Relaxed) => {
                     return Err(Error::failed(format!(

@@ -30,6 +30,11 @@ pub(crate) mod sealed {
             false
         }
 
+        /// What `encode` has appended, as lines of text.
+        fn show(&self, encoded: &[u8]) -> Result<Vec<String>> {
+            Ok(String::from_utf8_lossy(encoded).split_terminator('\n').map(Into::into).collect())
+        }
+
         /// Makes the finished file.
         fn pack(&self, encoded: &mut dyn Read, file: &mut (dyn Write + Send)) -> Result<()> {
             Ok(std::io::copy(encoded, file).map(drop)?)

@@ -220,6 +220,10 @@ impl<T, F: Format<T>> Sink<T> for Output<F> {
         Ok(staged.len() - before)
     }
 
+    fn show(&self, staged: Vec<u8>) -> Result<Vec<String>> {
+        self.format.show(&staged)
+    }
+
     fn prepare(
         &self,
         staged: Vec<Vec<u8>>,

@@ -162,6 +162,7 @@ pub struct SpoutContext {
     pub(crate) name: String,
     pub(crate) follow: bool,
     pub(crate) keep_open: bool,
+    pub(crate) rehearses: bool,
     /// The job's state and output folders, absolute, which must never be read as input.
     pub(crate) own_folders: Vec<PathBuf>,
 }
@@ -175,6 +176,12 @@ impl SpoutContext {
     /// Whether the job keeps running at the end of its input.
     pub fn follow(&self) -> bool {
         self.follow
+    }
+
+    /// Whether the run is a rehearsal, in which the spout must leave no trace in its source.
+    /// [`Spout::committed`] is then never called.
+    pub fn is_rehearsal(&self) -> bool {
+        self.rehearses
     }
 
     /// Whether the input counts as complete once this run has read it: neither `--follow` nor

@@ -266,8 +266,7 @@ impl<'a, 'f, K: Key, T: Data, U: Record> Pass<'a, 'f, K, T, U> {
         self.pass_on(1)?;
         let work = &mut *self.flow.work;
         for (stamp, delay_ms, record) in self.scope.late {
-            work.vote.counts.late += 1;
-            work.vote.counts.latest_ms = work.vote.counts.latest_ms.max(delay_ms);
+            work.count_late(stamp, delay_ms);
             if work.keeps_letters {
                 let (step, reason) = (self.flow.step.clone(), describe_late(stamp, delay_ms));
                 work.rejects.push(Reject { stamp, step, reason, record });

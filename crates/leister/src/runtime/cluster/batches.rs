@@ -58,6 +58,7 @@ impl Term {
             allowance_bytes: 0,
             backlog: 0,
             gaps: Vec::new(),
+            planned: std::time::Instant::now(),
         })
     }
 }

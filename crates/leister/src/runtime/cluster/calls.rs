@@ -55,9 +55,9 @@ impl Term {
         wire.send(call).and_then(|()| outcome(wire)).map_err(|error| error.at(place))
     }
 
-    fn call_leader<T: DeserializeOwned>(&self, call: &Call) -> Result<T> {
-        let mut wire = self.borrow_wire(LEADER)?;
-        self.call(LEADER, &mut wire, call).inspect(|_| self.return_wire(LEADER, wire))
+    pub fn call_member<T: DeserializeOwned>(&self, member: usize, call: &Call) -> Result<T> {
+        let mut wire = self.borrow_wire(member)?;
+        self.call(member, &mut wire, call).inspect(|_| self.return_wire(member, wire))
     }
 
     pub fn ask_to_append(&self, halt: &Halt, entry: &Entry) -> Result<()> {
@@ -65,7 +65,7 @@ impl Term {
         if self.storage.changelog().ledger().implies(entry) {
             return Ok(());
         }
-        self.call_leader(&Call::Append { generation: halt.number(), entry: entry.clone() })
+        self.call_member(LEADER, &Call::Append { generation: halt.number(), entry: entry.clone() })
     }
 
     pub fn ask_to_repair(&self, halt: &Halt, state: &str, put_back: PutBack) -> Result<()> {
@@ -81,7 +81,10 @@ impl Term {
     }
 
     pub fn ask_for_savepoint(&self, name: &str, place: Option<&str>) -> Result<u64> {
-        self.call_leader(&Call::Savepoint { name: name.into(), place: place.map(Into::into) })
+        self.call_member(
+            LEADER,
+            &Call::Savepoint { name: name.into(), place: place.map(Into::into) },
+        )
     }
 
     /// Returns when the wire fails.
@@ -116,6 +119,7 @@ impl Term {
                         halt.and_then(|it| outside::repair_for(shared, &it, &state, put_back));
                     answer(&mut wire, repaired.map(|()| None::<()>))
                 }
+                Call::Sighting => answer(&mut wire, Ok(shared.own_sighting())),
                 Call::Savepoint { name, place } => {
                     answer(&mut wire, shared.savepoint(&name, place.as_deref()))
                 }

@@ -180,9 +180,14 @@ impl Follower<'_> {
                 }
                 Order::Discard => self.discard(),
                 Order::Piece(piece, entries) => self.take_piece(piece, entries)?,
-                Order::Committed { backlog, counts, live_bytes } => {
+                Order::Committed { commit, counts, live_bytes } => {
+                    shared.watch.committed(commit);
                     *lock(&term.live_bytes) = live_bytes;
-                    self.member.launch.progress.count(term.storage.view().txid, backlog, &counts);
+                    self.member.launch.progress.count(
+                        term.storage.view().txid,
+                        commit.lag,
+                        &counts,
+                    );
                 }
                 Order::Snapshot(next) => term.store_rows(next)?,
                 Order::End(outcome) => {

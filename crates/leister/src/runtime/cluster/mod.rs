@@ -162,6 +162,7 @@ impl Member {
             (Some(folder), Vec::new(), None::<(String, Instant)>);
         while !self.launch.is_stopping() {
             let Some(seats) = self.roster.seats() else {
+                self.launch.watch.regrouping("this member cannot reach ZooKeeper");
                 lock(&self.applicants).clear();
                 std::thread::sleep(TICK);
                 continue;
@@ -187,6 +188,7 @@ impl Member {
                 }
                 Err(error) => return Err(error),
             };
+            self.launch.watch.regrouping(&reason);
             self.launch.close();
             folder = Some(self.reopen_folder()?);
             if said.as_ref().is_none_or(|(last, at)| *last != reason || at.elapsed() > REMINDER) {

@@ -8,8 +8,10 @@ use crate::codec::key::GroupSet;
 use crate::codec::value::Blob;
 use crate::error::SentError;
 use crate::network::Seat;
+use crate::runtime::postings::Postings;
 use crate::runtime::spouts::Note;
 use crate::runtime::vote::Counts;
+use crate::runtime::watch::Commit;
 use crate::txn::Attempt;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -64,7 +66,7 @@ pub(super) enum Order {
     Discard,
     Piece(Piece, Vec<Entry>),
     Committed {
-        backlog: u64,
+        commit: Commit,
         counts: Counts,
         live_bytes: Vec<u64>,
     },
@@ -113,6 +115,7 @@ pub(super) struct Ballot {
     pub staged: Vec<(usize, u64, Blob)>,
     pub agendas: BTreeMap<usize, Agenda>,
     pub counts: Counts,
+    pub postings: Postings,
     pub memory_bytes: usize,
     pub time: Duration,
     pub live_bytes: u64,
@@ -144,4 +147,5 @@ pub(super) enum Call {
         name: String,
         place: Option<String>,
     },
+    Sighting,
 }

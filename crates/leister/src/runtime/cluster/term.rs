@@ -3,7 +3,7 @@
 use super::bases::Bases;
 use super::calls::Callers;
 use super::mesh::{self, Arrivals};
-use super::protocol::{Charter, Order, Report};
+use super::protocol::{Call, Charter, Order, Report};
 use super::spread::{Spread, Views};
 use super::voter::{self, Stash};
 use super::{Member, poll};
@@ -19,6 +19,7 @@ use crate::runtime::peers::{Peers, PutBack};
 use crate::runtime::shared::Shared;
 use crate::runtime::spouts::{Batch, Note};
 use crate::runtime::vote::{Counts, Vote};
+use crate::runtime::watch::{Commit, Sighting};
 use crate::state::{MemberStatus, Pace, Storage, View};
 use crate::sync::lock;
 use crate::txn::Attempt;
@@ -214,11 +215,11 @@ impl Peers for Term {
         self.follows().then(|| self.ask_for_savepoint(name, place))
     }
 
-    fn committed(&self, batch: &Batch, counts: Counts) {
-        lock(&self.batches).remove(&batch.attempt.txid);
+    fn committed(&self, commit: Commit, counts: Counts) {
+        lock(&self.batches).remove(&commit.txid);
         self.views.note_commit();
         let live_bytes = lock(&self.live_bytes).clone();
-        self.order_all(&Order::Committed { backlog: batch.backlog, counts, live_bytes });
+        self.order_all(&Order::Committed { commit, counts, live_bytes });
     }
 
     fn maintain(self: Arc<Self>, pace: Pace) -> Result<bool> {
@@ -227,6 +228,11 @@ impl Peers for Term {
 
     fn whole(self: Arc<Self>, view: Arc<View>) -> Arc<View> {
         if self.layout.members == 1 { view } else { Spread::view(self, view) }
+    }
+
+    fn sightings(&self) -> Vec<Sighting> {
+        let others = (0..self.layout.members).filter(|&member| member != self.layout.member);
+        others.filter_map(|member| self.call_member(member, &Call::Sighting).ok()).collect()
     }
 
     fn members(&self) -> Vec<MemberStatus> {

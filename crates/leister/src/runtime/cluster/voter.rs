@@ -61,7 +61,7 @@ impl Term {
             self.tell(Message::Voted(attempt, member, vote));
             return Ok(());
         }
-        let Vote { deltas, shares, staged, agendas, counts, memory_bytes, time } = vote;
+        let Vote { deltas, shares, staged, agendas, counts, postings, memory_bytes, time } = vote;
         let pack = |Staged { sink, split, output }| {
             Ok((sink, split, self.dataflow.parts.sinks[sink].part.pack(output)?))
         };
@@ -69,19 +69,30 @@ impl Term {
         if let Some(share) = shares.first() {
             lock(&self.stash).insert((attempt.txid, share.name.clone()), deltas);
         }
-        let ballot = Ballot { shares, staged, agendas, counts, memory_bytes, time, live_bytes };
+        let ballot =
+            Ballot { shares, staged, agendas, counts, postings, memory_bytes, time, live_bytes };
         self.report(&Report::Voted(attempt, ballot));
         Ok(())
     }
 
     /// Another member's vote, as the supervisor takes it.
     pub fn open_ballot(&self, member: usize, ballot: Ballot) -> Result<Vote> {
-        let Ballot { shares, staged, agendas, counts, memory_bytes, time, live_bytes } = ballot;
+        let Ballot { shares, staged, agendas, counts, postings, memory_bytes, time, live_bytes } =
+            ballot;
         lock(&self.live_bytes)[member] = live_bytes;
         let unpack = |(sink, split, bytes): (usize, _, _)| {
             Ok(Staged { sink, split, output: self.dataflow.parts.sinks[sink].part.unpack(bytes)? })
         };
         let staged = staged.into_iter().map(unpack).collect::<Result<_>>()?;
-        Ok(Vote { deltas: Vec::new(), shares, staged, agendas, counts, memory_bytes, time })
+        Ok(Vote {
+            deltas: Vec::new(),
+            shares,
+            staged,
+            agendas,
+            counts,
+            postings,
+            memory_bytes,
+            time,
+        })
     }
 }
