@@ -1,8 +1,16 @@
 //! Just enough of an HTTP client, so that tests can also send what a real one would not.
 
 use crate::PATIENCE;
+use crate::process::Process;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
+
+/// The address that a job's command prints once it serves.
+pub fn address_of(job: &Process) -> SocketAddr {
+    let address = || job.said().split_once("http://")?.1.split_once('\n')?.0.parse().ok();
+    crate::wait_until("the job serves", || address().is_some());
+    address().unwrap()
+}
 
 /// One connection, kept alive.
 pub struct Client(BufReader<TcpStream>);
@@ -16,10 +24,8 @@ impl Client {
     }
 
     /// Connects to the address that a job's command has printed.
-    pub fn connect_to(job: &crate::process::Process) -> Self {
-        let address = || job.said().split_once("http://")?.1.split_once('\n')?.0.parse().ok();
-        crate::wait_until("the job serves", || address().is_some());
-        Self::connect(address().unwrap())
+    pub fn connect_to(job: &Process) -> Self {
+        Self::connect(address_of(job))
     }
 
     /// The status and the body.
@@ -47,7 +53,7 @@ impl Client {
             .take_while(|line| !line.is_empty())
             .collect();
         let length =
-            head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+            head.iter().find_map(|line| line.to_lowercase().strip_prefix("content-length:")?.trim().parse().ok());
         let mut body = vec![0; length.unwrap_or(0)];
         self.0.read_exact(&mut body).unwrap();
         (head[0][9..12].parse().unwrap(), String::from_utf8(body).unwrap())

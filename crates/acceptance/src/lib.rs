@@ -1,5 +1,6 @@
 //! What the tests and benchmarks share.
 
+pub mod browser;
 pub mod cluster;
 pub mod counting;
 pub mod crashes;

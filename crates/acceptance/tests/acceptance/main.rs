@@ -1,6 +1,7 @@
 //! Leister as its users meet it. One binary, so that it links once.
 
 mod bad_input;
+mod books;
 mod changelog;
 mod cluster;
 mod command;
@@ -15,6 +16,7 @@ mod kill;
 mod memory;
 mod outside;
 mod packed;
+mod page;
 mod queries;
 mod rotation;
 mod spouts;
@@ -24,6 +26,7 @@ mod ttl;
 mod typed_files;
 mod upgrades;
 mod watermarks;
+mod why;
 mod windows;
 
 use leister_acceptance::process::{Ended, Process};

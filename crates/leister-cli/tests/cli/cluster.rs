@@ -65,3 +65,30 @@ fn groups_a_join_a_top_n_and_windows_are_exact_when_the_leader_is_killed() {
     assert_eq!(cluster.sandbox.output("ranks"), String::from_iter(best));
     assert_eq!(lines(&cluster.sandbox.output("seconds")), ["0,500", "1,500", "2,500"]);
 }
+
+#[test]
+fn any_member_has_the_books_and_the_page_and_says_when_it_regroups() {
+    let mut cluster = Cluster::new(LEISTER, "run job.sql --workers 1", ZooKeeper::start(500));
+    let view = "CREATE MATERIALIZED VIEW sums AS SELECT name, SUM(n) FROM t GROUP BY name";
+    cluster.sandbox.write("job.sql", table("t", "name INT, n INT", "csv", "") + view);
+    cluster.sandbox.write("t", String::from_iter((0..100).map(|n| format!("{n},1\n"))) + "x,1\n");
+    (0..2).for_each(|number| cluster.start(number, "--follow --dead-letters dead"));
+    cluster.settle(&[0, 1], 0);
+    let expect = |cluster: &Cluster, path: &str, code: u16, phrase: &str| {
+        for number in 0..2 {
+            cluster.wait_until(&format!("{path} has {phrase}"), || {
+                cluster.get(number, path).is_some_and(|it| it.0 == code && it.1.contains(phrase))
+            });
+        }
+    };
+    expect(&cluster, "/metrics", 200, "leister_records_passed_total{spout=\"t\"} 100\n");
+    expect(&cluster, "/status", 200, r#""records_in":100,"records_out":"#);
+    expect(&cluster, "/page/overview", 200, r#""leader":true"#);
+    expect(&cluster, "/healthz", 200, "true");
+    cluster.zookeeper.crash();
+    expect(&cluster, "/why", 200, r#"[{"cause":"regrouping""#);
+    expect(&cluster, "/healthz", 503, "regrouping");
+    expect(&cluster, "/page/overview", 200, "regrouping");
+    cluster.zookeeper.restart();
+    expect(&cluster, "/healthz", 200, "true");
+}

@@ -228,9 +228,10 @@ fn compare(seed: u64) {
     sandbox.write("in/b", dice.rows(most, true));
     let query = if depth == 0 { format!("({})", dice.timed()) } else { dice.query(depth) };
     let keys = "COALESCE(k, -99), COALESCE(v, -99), COALESCE(s, '-')";
-    // With no GROUP BY, equal rows are rivals for their key.
+    // With no GROUP BY, equal rows are rivals for their key. Straight after groups, that is refused.
+    let may_be_groups = ["GROUP BY", "DISTINCT", "UNION"].iter().any(|it| query.contains(it));
     let [ours, theirs] = dialects(&match dice.0.u8(..3) {
-        0 => format!("SELECT «¦DISTINCT» {keys}, 1 FROM {query} q"),
+        0 | 1 if !may_be_groups => format!("SELECT «¦DISTINCT» {keys}, 1 FROM {query} q"),
         _ => format!("SELECT {keys}, COUNT(*) FROM {query} q GROUP BY {keys}"),
     });
     let tables = ["a", "b"].map(|name| {

@@ -53,20 +53,20 @@ const MISTAKES: &[(&str, &str)] = &[
     ("SELECT ^LISTAGG(name) FROM hits", "LISTAGG is not supported"),
     ("^SELECT ROW_NUMBER() OVER (ORDER BY n) FROM hits", "needs a limit"),
     ("SELECT ^SUM(n) OVER (PARTITION BY name) FROM hits", "OVER needs an ORDER BY"),
-    ("SELECT ^SUM(n) OVER (ORDER BY seen) FROM hits", "has no watermark"),
+    ("SELECT SUM(^n) OVER (ORDER BY seen) FROM hits", "has no watermark"),
     ("SELECT ^RANK() OVER (ORDER BY ts) FROM hits", "RANK"),
     (
         "SELECT ^SUM(n) OVER (ORDER BY ts ROWS BETWEEN 1 FOLLOWING AND CURRENT ROW) FROM hits",
         "FOLLOWING is not supported",
     ),
     (
-        "SELECT n FROM (SELECT n, ROW_NUMBER() OVER (ORDER BY n) AS r FROM hits) WHERE ^r < 999999",
+        "^SELECT n FROM (SELECT n, ROW_NUMBER() OVER (ORDER BY n) AS r FROM hits) WHERE r < 999999",
         "from 1 to 100000 rows",
     ),
     ("SELECT n FROM hits ORDER BY ^n", "ORDER BY is not supported"),
     ("SELECT n FROM hits LIMIT ^3", "LIMIT is not supported"),
     ("SELECT n FROM hits EXCEPT ^SELECT n FROM hits", "EXCEPT is not supported"),
-    ("SELECT ^n IN (SELECT n FROM names) FROM hits", "a subquery can be a condition"),
+    ("^SELECT n IN (SELECT n FROM names) FROM hits", "a subquery can be a condition"),
     ("SELECT n FROM hits GROUP BY ROLLUP (^n)", "ROLLUP is not supported"),
     (
         "SELECT COUNT(*) FROM hits GROUP BY ^TUMBLE(ts, INTERVAL '1' HOUR)",
@@ -94,7 +94,7 @@ const MISTAKES: &[(&str, &str)] = &[
         "the ON of an outer join",
     ),
     (
-        "SELECT ^LAG(c) OVER (ORDER BY PROCTIME()) FROM (SELECT COUNT(*) AS c FROM hits GROUP BY n)",
+        "^SELECT LAG(c) OVER (ORDER BY PROCTIME()) FROM (SELECT COUNT(*) AS c FROM hits GROUP BY n)",
         "OVER over the updating result",
     ),
     ("^SELECT name FROM hits UNION ALL SELECT n FROM hits", "CAST them to one type"),

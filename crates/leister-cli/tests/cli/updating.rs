@@ -95,7 +95,7 @@ fn a_join_is_kept_when_a_filter_changes_and_refused_when_it_needs_another_column
                 "INSERT INTO o SELECT c, COUNT(*) FROM l JOIN r ON l.k = r.k {query} GROUP BY c"
             )
     };
-    sandbox.write("l", "1,a,b\n");
+    sandbox.write("l", "1,x,y\n");
     sandbox.write("r", "");
     run(&sandbox, &sql(""), "").expect(0, &[]);
     sandbox.append("r", "1,c\n1,d\n");

@@ -227,7 +227,7 @@ impl Service {
     }
 
     fn admit(&self, request: &Request<Incoming>) -> Result<(), Refusal> {
-        let header = |name| request.headers().get(name).and_then(|value| value.to_str().ok());
+        let header = |name| request.headers().get(name).map(|it| it.to_str().unwrap_or_default());
         let Some(token) = &self.token else {
             // A web page can point a name of its own at 127.0.0.1, but must then send that name.
             let authority =

@@ -95,6 +95,15 @@ impl CsvColumns {
         (self.header != Some(false) && rows[..at].iter().all(is_title)).then(|| (named(header), at))
     }
 
+    /// Where a row that looks like a header could also be a record whose text equals those names.
+    fn number_in_place_of_name(&self, cells: &[String]) -> Option<usize> {
+        let (places, is_text) = (self.places(cells), |at| self.kinds.get(at) == Some(&CellKind::Text));
+        let mut columns = places.iter().enumerate();
+        let may_be_record = cells.len() == places.len() && places.iter().flatten().all(|&at| is_text(at));
+        let found = columns.find(|&(at, place)| may_be_record && place.is_none() && has_number(&cells[at..=at]));
+        found.map(|(at, _)| at)
+    }
+
     /// How many rows have as many cells as the job has columns.
     fn fitting(&self, rows: &[Row]) -> usize {
         let fits = |cells: &[String]| match self.kinds.len() {
@@ -148,6 +157,16 @@ impl CsvColumns {
                 "the first row has the name {:?}, but not most of {:?}; if it is a header, rename its \
                  columns or the job's, and if not, {}",
                 cells[at], self.names, self.no_header_option
+            )));
+        }
+
+        if let (Some((_, 0)), None, Some((cells, _))) = (header, self.header, first_rows.first())
+            && let Some(at) = self.number_in_place_of_name(cells)
+        {
+            return Err(Error::input(format!(
+                "the first row has most of {:?}, but the number {} in place of {:?}; if it is a \
+                 header, name that column in it, and if not, {}",
+                self.names, cells[at], self.names[at], self.no_header_option
             )));
         }
 
