@@ -35,15 +35,18 @@ pub struct Browser {
 impl Browser {
     /// Starts one, and opens a page.
     pub fn open(page: SocketAddr) -> Self {
-        let (address, files) = (SocketAddr::from(([127, 0, 0, 1], free_port())), Sandbox::default());
+        let (address, files) =
+            (SocketAddr::from(([127, 0, 0, 1], free_port())), Sandbox::default());
         let mut command = Command::new(program("chromedriver"));
         command.arg(format!("--port={}", address.port()));
-        let driver = Process::spawn(command.envs(["HOME", "TMPDIR"].map(|it| (it, files.path("")))));
+        let driver =
+            Process::spawn(command.envs(["HOME", "TMPDIR"].map(|it| (it, files.path("")))));
         wait_until("the driver listens", || TcpStream::connect(address).is_ok());
         // Chromium has no sandbox for root.
         let is_root = files.path("").metadata().unwrap().uid() == 0;
         let args = Vec::from_iter(FLAGS.into_iter().chain(is_root.then_some("--no-sandbox")));
-        let wanted = json!({"goog:chromeOptions": {"args": args}, "goog:loggingPrefs": {"browser": "ALL"}});
+        let wanted =
+            json!({"goog:chromeOptions": {"args": args}, "goog:loggingPrefs": {"browser": "ALL"}});
         let mut this = Self { address, session: String::new(), _driver: driver, _files: files };
         let session = this.ask("", json!({"capabilities": {"alwaysMatch": wanted}}));
         this.session = format!("/{}", session["sessionId"].as_str().unwrap());
@@ -102,7 +105,10 @@ impl Browser {
     /// Has the system prefer `light` or `dark`.
     pub fn prefer(&self, scheme: &str) {
         let params = json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]});
-        self.ask("/goog/cdp/execute", json!({"cmd": "Emulation.setEmulatedMedia", "params": params}));
+        self.ask(
+            "/goog/cdp/execute",
+            json!({"cmd": "Emulation.setEmulatedMedia", "params": params}),
+        );
     }
 
     /// What its console has shown since the last call.
@@ -113,7 +119,8 @@ impl Browser {
 
 impl Drop for Browser {
     fn drop(&mut self) {
-        let request = format!("DELETE /session{} HTTP/1.1\r\nHost: localhost\r\n\r\n", self.session);
+        let request =
+            format!("DELETE /session{} HTTP/1.1\r\nHost: localhost\r\n\r\n", self.session);
         Client::connect(self.address).send(&request);
     }
 }

@@ -4,8 +4,8 @@ use crate::sandbox::count_words;
 use fastrand::Rng;
 use leister::aggregate::Count;
 use leister::outside::OutsideMap;
-use leister::spout::{self, Extent, PartitionedSpout, Replay};
-use leister::{Emitter, Result, Topology};
+use leister::spout::{self, Extent, PartitionedSpout, Replay, SpoutContext};
+use leister::{BatchInfo, Emitter, Result, Topology};
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
@@ -39,11 +39,17 @@ impl PartitionedSpout for Erratic {
         self.replay
     }
 
-    fn partitions(&self) -> Result<Vec<String>> {
+    fn partitions(&self, _: &SpoutContext) -> Result<Vec<String>> {
         Ok(PARTITIONS.map(String::from).into())
     }
 
-    fn extent(&self, _: &str, from: Option<&u64>, _: u64) -> Result<Option<Extent<u64>>> {
+    fn extent(
+        &self,
+        _: &str,
+        from: Option<&u64>,
+        _: u64,
+        _: &SpoutContext,
+    ) -> Result<Option<Extent<u64>>> {
         let (from, size) = (from.copied().unwrap_or(0), self.rng.lock().unwrap().u64(..20));
         let to = RECORDS.min(from + size);
         Ok((from < RECORDS).then(|| Extent::to(to).with_backlog(RECORDS - to)))
@@ -55,6 +61,7 @@ impl PartitionedSpout for Erratic {
         from: Option<&u64>,
         to: &u64,
         out: &mut Emitter<String>,
+        _: &BatchInfo,
     ) -> Result<()> {
         out.emit_all((from.copied().unwrap_or(0)..*to).map(|offset| word(partition, offset)));
         Ok(())

@@ -52,8 +52,9 @@ impl Client {
             .map(Result::unwrap)
             .take_while(|line| !line.is_empty())
             .collect();
-        let length =
-            head.iter().find_map(|line| line.to_lowercase().strip_prefix("content-length:")?.trim().parse().ok());
+        let length = head.iter().find_map(|line| {
+            line.to_lowercase().strip_prefix("content-length:")?.trim().parse().ok()
+        });
         let mut body = vec![0; length.unwrap_or(0)];
         self.0.read_exact(&mut body).unwrap();
         (head[0][9..12].parse().unwrap(), String::from_utf8(body).unwrap())

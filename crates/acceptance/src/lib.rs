@@ -14,6 +14,7 @@ pub mod s3;
 pub mod sandbox;
 pub mod saved;
 pub mod servers;
+pub mod traffic;
 pub mod zookeeper;
 
 use std::path::PathBuf;

@@ -1,7 +1,7 @@
 //! A log of several partitions in memory, as a spout.
 
-use leister::spout::{Extent, PartitionedSpout, Replay, Spout, partitioned};
-use leister::{Emitter, Record, Result};
+use leister::spout::{Extent, PartitionedSpout, Replay, Spout, SpoutContext, partitioned};
+use leister::{BatchInfo, Emitter, Record, Result};
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
@@ -34,7 +34,7 @@ impl<T: Record> PartitionedSpout for Log<T> {
         Replay::Transactional
     }
 
-    fn partitions(&self) -> Result<Vec<String>> {
+    fn partitions(&self, _: &SpoutContext) -> Result<Vec<String>> {
         Ok(self.0.lock().unwrap().keys().cloned().collect())
     }
 
@@ -43,6 +43,7 @@ impl<T: Record> PartitionedSpout for Log<T> {
         partition: &str,
         from: Option<&usize>,
         most: u64,
+        _: &SpoutContext,
     ) -> Result<Option<Extent<usize>>> {
         let (from, end) = (from.copied().unwrap_or(0), self.0.lock().unwrap()[partition].len());
         let to = end.min(from + most as usize);
@@ -55,6 +56,7 @@ impl<T: Record> PartitionedSpout for Log<T> {
         from: Option<&usize>,
         to: &usize,
         out: &mut Emitter<T>,
+        _: &BatchInfo,
     ) -> Result<()> {
         let records = self.0.lock().unwrap()[partition][from.copied().unwrap_or(0)..*to].to_vec();
         out.emit_all(records);

@@ -53,6 +53,11 @@ impl S3 {
         self.process = Some(process);
     }
 
+    /// What its bucket takes on the disk.
+    pub fn disk_bytes(&self) -> u64 {
+        self.files.disk_bytes("data/bucket")
+    }
+
     /// The variables that lead a client here.
     pub fn variables(&self) -> [(&'static str, String); 3] {
         [

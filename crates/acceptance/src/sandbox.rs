@@ -60,6 +60,19 @@ impl Sandbox {
         self.output(folder).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
+    /// What a folder takes on the disk.
+    pub fn disk_bytes(&self, folder: &str) -> u64 {
+        // It fails for a file that goes meanwhile, and still gives the total.
+        let said =
+            std::process::Command::new("du").arg("-sk").arg(self.path(folder)).output().unwrap();
+        1024 * String::from_utf8_lossy(&said.stdout)
+            .split_whitespace()
+            .next()
+            .unwrap()
+            .parse::<u64>()
+            .unwrap()
+    }
+
     /// Every file below a folder, with its contents.
     pub fn contents(&self, folder: &str) -> BTreeMap<PathBuf, Vec<u8>> {
         fn walk(path: &Path, files: &mut BTreeMap<PathBuf, Vec<u8>>) {

@@ -3,7 +3,7 @@
 use crate::tools;
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 use leister::{Result, internal};
-use leister_sql::SqlJob;
+use leister_sql::internal::SqlJob;
 use std::cell::Cell;
 use std::io::IsTerminal;
 use std::path::PathBuf;

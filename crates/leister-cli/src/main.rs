@@ -60,7 +60,8 @@ fn run() -> Result<ExitCode> {
 }
 
 fn main() -> ExitCode {
-    let thread = std::thread::Builder::new().stack_size(leister_sql::STACK_BYTES).spawn(run);
+    let thread =
+        std::thread::Builder::new().stack_size(leister_sql::internal::STACK_BYTES).spawn(run);
     let outcome =
         thread.map_err(Into::into).and_then(|it| it.join().unwrap_or(Ok(ExitCode::FAILURE)));
     outcome.unwrap_or_else(|error| {

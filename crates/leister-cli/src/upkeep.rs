@@ -5,7 +5,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use leister::internal::{self, Change, Question};
 use leister::stored::Restore;
 use leister::{Error, Result};
-use leister_sql::ExportFormat;
+use leister_sql::internal::ExportFormat;
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
@@ -163,7 +163,9 @@ fn export(folder: &Path, state: String, file: &Path, escapes_formulas: bool) -> 
             )));
         }
     };
-    let rows = leister_sql::export(file, format, |out| internal::inspect(folder, &question, out))?;
+    let rows = leister_sql::internal::export(file, format, |out| {
+        internal::inspect(folder, &question, out)
+    })?;
     eprintln!("wrote {rows} rows to {}", file.display());
     Ok(())
 }

@@ -159,7 +159,12 @@ impl Sink<Change> for TableSink {
     type Staged = Vec<Change>;
     type Position = Position;
 
-    fn stage(&self, changes: &[Change], staged: &mut Vec<Change>) -> Result<usize> {
+    fn stage(
+        &self,
+        changes: &[Change],
+        staged: &mut Vec<Change>,
+        _: &leister::BatchInfo,
+    ) -> Result<usize> {
         staged.extend_from_slice(changes);
         let cells = changes.iter().flat_map(|(Change::Put(cells) | Change::Delete(cells))| cells);
         Ok(cells.map(|cell| 64 + 4 * cell.as_deref().map_or(0, str::len)).sum())

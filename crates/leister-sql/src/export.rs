@@ -7,7 +7,7 @@ use crate::connectors::{Column, Format, Schema, Writer};
 use crate::data::json::Members;
 use crate::data::types::Type;
 use crate::data::{Row, Value};
-use leister::files::Format as _;
+use leister::internal::Encode as _;
 use leister::internal::NamedFormat;
 use leister::{Error, ErrorKind, Result};
 use serde_json::value::RawValue;

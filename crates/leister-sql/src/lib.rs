@@ -45,8 +45,14 @@ mod mistake;
 
 pub use library::{ScalarFunction, Sql, SqlType};
 
-// What the command needs. Their versions are locked together.
+/// What the command needs. Their versions are locked together, and none of it is promised to others.
 #[doc(hidden)]
-pub use export::{ExportFormat, export};
-#[doc(hidden)]
-pub use job::{STACK_BYTES, SqlJob};
+pub mod internal {
+    pub use crate::export::{ExportFormat, export};
+    pub use crate::job::{STACK_BYTES, SqlJob};
+}
+
+/// The Rust in the manual is compiled and run with the tests.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/sql.md")]
+struct Manual;

@@ -59,7 +59,13 @@ impl ClientContext for Reports {
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        let code = error.rdkafka_error_code();
+        // librdkafka calls it a failed login when the broker goes down during one.
+        let is_cut_off = ["Local: Broker transport failure", "Local: Timed out"]
+            .iter()
+            .any(|it| reason.contains(it));
+        let code = error
+            .rdkafka_error_code()
+            .filter(|code| !(is_cut_off && *code == Code::Authentication));
         if !matches!(code, Some(Code::PartitionEOF | Code::AllBrokersDown)) {
             lock(&self.0).last = Some((Instant::now(), code, reason.to_owned()));
         }
@@ -93,6 +99,9 @@ fn remedy(code: Code) -> Option<&'static str> {
         }
         Code::InvalidTransactionTimeout => "lower the setting transaction.timeout.ms",
         Code::InvalidRecord => "a compacted topic takes only records that have a key",
+        Code::InvalidTimestamp => {
+            "widen the topic's message.timestamp.after.max.ms or .before.max.ms, and run again"
+        }
         Code::InvalidTopic => "check the topic's name",
         _ => return None,
     })
@@ -212,10 +221,17 @@ impl Settings {
         fixed: &[(&str, &str)],
     ) -> Result<C> {
         let mut config = ClientConfig::new();
-        let own = [("client.id", "leister"), ("reconnect.backoff.max.ms", "1000")];
+        // The OpenSSL that is built in does not know where the system's authorities are.
+        let own = [
+            ("client.id", "leister"),
+            ("ssl.ca.location", "probe"),
+            ("reconnect.backoff.max.ms", "1000"),
+        ];
         let given = self.values.iter().map(|(key, value)| (&**key, &**value));
         let always = [("bootstrap.servers", &*self.servers)];
-        let all = own.into_iter().chain(defaults.iter().copied()).chain(given);
+        let is_wanted =
+            |(key, _): &(&str, &str)| *key != "ssl.ca.location" || self.get("ssl.ca.pem").is_none();
+        let all = own.into_iter().filter(is_wanted).chain(defaults.iter().copied()).chain(given);
         for (key, value) in all.chain(always).chain(fixed.iter().copied()) {
             config.set(key, value);
         }

@@ -33,6 +33,8 @@
 
 // The layers, from the top. Each imports only from those below it.
 mod app;
+#[cfg(test)]
+mod simulation;
 pub mod testing;
 
 mod api;

@@ -2,9 +2,9 @@
 
 use leister::keyed::TimeDomain;
 use leister::sink::{Sink, SinkContext};
-use leister::spout::{Extent, PartitionedSpout, Replay, partitioned};
+use leister::spout::{Extent, PartitionedSpout, Replay, SpoutContext, partitioned};
 use leister::time::Watermarks;
-use leister::{App, Emitter, Error, Result, Stream, Topology, files};
+use leister::{App, BatchInfo, Emitter, Error, Result, Stream, Topology, files};
 use std::time::Duration;
 
 /// The numbers below `count`, dealt out over partitions.
@@ -21,17 +21,30 @@ impl PartitionedSpout for Numbers {
         Replay::Transactional
     }
 
-    fn partitions(&self) -> Result<Vec<String>> {
+    fn partitions(&self, _: &SpoutContext) -> Result<Vec<String>> {
         Ok((0..self.partitions).map(|it| it.to_string()).collect())
     }
 
-    fn extent(&self, _: &str, from: Option<&u64>, most: u64) -> Result<Option<Extent<u64>>> {
+    fn extent(
+        &self,
+        _: &str,
+        from: Option<&u64>,
+        most: u64,
+        _: &SpoutContext,
+    ) -> Result<Option<Extent<u64>>> {
         let (from, end) = (from.copied().unwrap_or(0), self.count / self.partitions);
         let to = end.min(from + most);
         Ok((from < to).then(|| Extent::to(to).with_backlog(end - to)))
     }
 
-    fn read(&self, name: &str, from: Option<&u64>, to: &u64, out: &mut Emitter<u64>) -> Result<()> {
+    fn read(
+        &self,
+        name: &str,
+        from: Option<&u64>,
+        to: &u64,
+        out: &mut Emitter<u64>,
+        _: &BatchInfo,
+    ) -> Result<()> {
         let own: u64 = name.parse()?;
         out.emit_all((from.copied().unwrap_or(0)..*to).map(|at| at * self.partitions + own));
         Ok(())
@@ -45,7 +58,7 @@ impl<T> Sink<T> for Stalling {
     type Staged = ();
     type Position = ();
 
-    fn stage(&self, _: &[T], (): &mut ()) -> Result<usize> {
+    fn stage(&self, _: &[T], (): &mut (), _: &BatchInfo) -> Result<usize> {
         Ok(0)
     }
 

@@ -3,47 +3,17 @@
 use crate::WORDCOUNT;
 use leister::stored::{Restore, StoredState};
 use leister_acceptance::cluster::Cluster;
-use leister_acceptance::counting::count_in;
 use leister_acceptance::machines::Machines;
 use leister_acceptance::process::Process;
 use leister_acceptance::sandbox::{Sandbox, count_words, random_text, totals};
 use leister_acceptance::servers::{Kind, Server};
+use leister_acceptance::traffic::Traffic;
 use leister_acceptance::zookeeper::ZooKeeper;
 use leister_acceptance::{expect_error, ms, sorted};
-use std::collections::BTreeMap;
-use std::sync::mpsc::{self, RecvTimeoutError};
 
 /// So little memory that snapshots come every few commits.
 const OPTIONS: &str = "--workers 2 --memory 4MiB --roll-interval 300ms";
 const ALL: [usize; 3] = [0, 1, 2];
-
-/// What the job must make of the input so far.
-#[derive(Default)]
-struct Expected {
-    words: String,
-    windows: BTreeMap<(u64, usize), u64>,
-    joined: Vec<String>,
-}
-
-impl Expected {
-    /// Adds a hundred views, a little out of order, and some clicks.
-    fn feed(&mut self, sandbox: &Sandbox, round: u64) {
-        let (mut rng, mut views, mut clicks) =
-            (fastrand::Rng::with_seed(round), String::new(), String::new());
-        for id in round * 100..(round + 1) * 100 {
-            let (time, word) = (1000 + 2 * id - rng.u64(..40), format!("w{}", rng.u32(..300)));
-            views += &format!("{id} {time} {word}\n");
-            self.words += &format!("{word} ");
-            *self.windows.entry((time / 2000 * 2000, word.len())).or_default() += 1;
-            if let delay @ ..40 = rng.u64(..120) {
-                clicks += &format!("{id} {} c\n", time + delay);
-                self.joined.push(format!("{id},{word},{delay}"));
-            }
-        }
-        sandbox.append("views", views);
-        sandbox.append("clicks", clicks);
-    }
-}
 
 /// Runs `trouble` while input arrives. Then the members finish, and every result must be exact.
 fn through(machines: Option<Machines>, trouble: impl FnOnce(&mut Cluster)) {
@@ -51,21 +21,11 @@ fn through(machines: Option<Machines>, trouble: impl FnOnce(&mut Cluster)) {
     let args = format!("--store {} {OPTIONS}", redis.url());
     let mut cluster = Cluster::new(env!("CARGO_BIN_EXE_clustered"), &args, ZooKeeper::start(500));
     cluster.machines = machines;
-    let (inbox, mut expected) = (Sandbox::default(), Expected::default());
-    expected.feed(&inbox, 0);
+    let inbox = Sandbox::default();
     for name in ["views", "clicks"] {
         std::os::unix::fs::symlink(inbox.path(name), cluster.sandbox.path(name)).unwrap();
     }
-    std::thread::scope(|scope| {
-        let (feeding, fed) = mpsc::channel::<()>();
-        let (expected, inbox) = (&mut expected, &inbox);
-        scope.spawn(move || {
-            let goes_on = |_: &u64| fed.recv_timeout(ms(40)) == Err(RecvTimeoutError::Timeout);
-            (1..).take_while(goes_on).for_each(|round| expected.feed(inbox, round));
-        });
-        trouble(&mut cluster);
-        drop(feeding);
-    });
+    let traffic = Traffic::during(&inbox, ms(40), || trouble(&mut cluster));
 
     let numbers = Vec::from_iter(cluster.members.keys().copied());
     cluster.members.values().for_each(|member| member.signal("TERM"));
@@ -73,14 +33,7 @@ fn through(machines: Option<Machines>, trouble: impl FnOnce(&mut Cluster)) {
     numbers.iter().for_each(|&number| cluster.start(number, ""));
     numbers.iter().for_each(|&number| cluster.take(number).wait().expect(0, &[" 0 late"]));
 
-    let lines = |folder| sorted(cluster.sandbox.output(folder).lines().map(String::from));
-    let row = |((start, length), count)| format!("{start},{length},{count}");
-    assert_eq!(cluster.sandbox.output("totals"), totals(&expected.words));
-    assert_eq!(lines("windows"), sorted(expected.windows.into_iter().map(row)));
-    assert!(lines("joined") == sorted(expected.joined), "the joined rows differ");
-    let counts = count_words(&expected.words);
-    let stored = redis.rows("outside", &Vec::from_iter(counts.keys().map(String::as_str)));
-    assert!(stored.iter().map(|row| count_in(row)).eq(counts.into_values()), "{stored:?}");
+    traffic.check(&cluster.sandbox, &redis);
 }
 
 fn start_all(cluster: &mut Cluster) {

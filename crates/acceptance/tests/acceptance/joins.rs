@@ -248,8 +248,17 @@ fn table_joins_follow_changes_and_deletes_on_both_sides() {
         left.table_join("a", &right).sink("inner", inner.clone());
         left.full_table_join("b", &right).sink("full", full.clone());
         left.foreign_key_join("c", &right, |row| row % 8).sink("foreign", foreign.clone());
+        let (outer, outer_foreign) = (CollectingSink::new(), CollectingSink::new());
+        left.left_table_join("d", &right).sink("outer", outer.clone());
+        left.left_foreign_key_join("e", &right, |row| row % 8)
+            .sink("outer-foreign", outer_foreign.clone());
         run_through_crashes(&topology, &sandbox.options().memory(1 << 20), rng, 8);
 
+        let kept = |by: fn(u32, u32) -> u32| {
+            lefts.iter().map(|(&key, &a)| (key, (a, rights.get(&by(key, a)).copied()))).collect()
+        };
+        assert_eq!(table(outer.records()), kept(|key, _| key), "seed {seed}");
+        assert_eq!(table(outer_foreign.records()), kept(|_, row| row % 8), "seed {seed}");
         let joined = |by: fn(u32, u32) -> u32| {
             lefts
                 .iter()

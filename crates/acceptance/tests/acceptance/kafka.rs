@@ -272,8 +272,13 @@ impl Sink<i64> for Dying {
     type Staged = <KafkaSink<i64> as Sink<i64>>::Staged;
     type Position = <KafkaSink<i64> as Sink<i64>>::Position;
 
-    fn stage(&self, records: &[i64], staged: &mut Self::Staged) -> Result<usize> {
-        self.0.stage(records, staged)
+    fn stage(
+        &self,
+        records: &[i64],
+        staged: &mut Self::Staged,
+        batch: &leister::BatchInfo,
+    ) -> Result<usize> {
+        self.0.stage(records, staged, batch)
     }
 
     fn prepare(

@@ -102,3 +102,9 @@ fn counts_are_exact_after_a_kill_at_every_step_of_recovery() {
         assert!(kills.count() > 20);
     }
 }
+
+#[test]
+fn the_chaos_command_finds_every_result_exact() {
+    let ended = Process::start(&Sandbox::default(), env!("CARGO_BIN_EXE_chaos"), "kills 10").wait();
+    ended.expect(0, &["10 kills", "is exact"]);
+}

@@ -9,6 +9,7 @@ mod databases;
 mod dead_letters;
 mod examples;
 mod files;
+mod golden;
 mod joins;
 mod kafka;
 mod keyed;

@@ -75,7 +75,8 @@ fn with_a_token_every_route_needs_it_and_the_page_asks_for_it() {
     let mut command = Command::new(WORDCOUNT);
     command.args(["in", "out", "--follow", "--http", "0"]).current_dir(sandbox.path(""));
     let job = Process::spawn(command.env("LEISTER_HTTP_TOKEN", "open-sesame"));
-    for path in ["/", "/why", "/metrics", "/healthz", "/status", "/page/overview", "/state/counts"] {
+    for path in ["/", "/why", "/metrics", "/healthz", "/status", "/page/overview", "/state/counts"]
+    {
         let (status, body) = Client::connect_to(&job).get(path);
         assert!(status == 401 && !body.contains("wordcount"), "{path}: {status}");
     }
@@ -114,7 +115,8 @@ fn no_other_site_can_use_the_server_and_no_client_can_stall_commits() {
     }
 
     wait_until("it has committed", || http.get("/state/counts/word19999").0 == 200);
-    let greedy = "GET /state/counts?limit=10000 HTTP/1.1\r\n\r\nGET /page/overview HTTP/1.1\r\n\r\n";
+    let greedy =
+        "GET /state/counts?limit=10000 HTTP/1.1\r\n\r\nGET /page/overview HTTP/1.1\r\n\r\n";
     let never_reading = Vec::from_iter((0..8).map(|_| send(&greedy.repeat(100))));
     let never_finishing = Vec::from_iter((0..300).map(|_| send("GET /metrics HT")));
     for word in ["a", "b", "c"] {

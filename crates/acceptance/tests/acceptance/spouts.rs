@@ -2,9 +2,9 @@
 
 use leister::aggregate::Count;
 use leister::outside::Semantics;
-use leister::spout::{self, Extent, PartitionedSpout, QueueSpout, Replay};
+use leister::spout::{self, Extent, PartitionedSpout, QueueSpout, Replay, SpoutContext};
 use leister::testing::{CollectingSink, Fault, Faults, MemoryMap, Point};
-use leister::{Emitter, Error, Guarantee, Result, Topology, files};
+use leister::{BatchInfo, Emitter, Error, Guarantee, Result, Topology, files};
 use leister_acceptance::process::Process;
 use leister_acceptance::sandbox::Sandbox;
 use leister_acceptance::{PATIENCE, sorted, wait_until};
@@ -53,7 +53,7 @@ impl PartitionedSpout for Log {
         self.0
     }
 
-    fn partitions(&self) -> Result<Vec<String>> {
+    fn partitions(&self, _: &SpoutContext) -> Result<Vec<String>> {
         Ok(self.1.lock().unwrap().records.keys().cloned().collect())
     }
 
@@ -62,6 +62,7 @@ impl PartitionedSpout for Log {
         partition: &str,
         from: Option<&usize>,
         max: u64,
+        _: &SpoutContext,
     ) -> Result<Option<Extent<usize>>> {
         let (from, end) = (from.copied().unwrap_or(0), self.records(partition)?.len());
         Ok((from < end).then(|| Extent::to(end.min(from + max as usize))))
@@ -73,6 +74,7 @@ impl PartitionedSpout for Log {
         from: Option<&usize>,
         to: &usize,
         out: &mut Emitter<char>,
+        _: &BatchInfo,
     ) -> Result<()> {
         out.emit_all(self.records(partition)?.drain(from.copied().unwrap_or(0)..*to));
         Ok(())
@@ -163,7 +165,7 @@ impl QueueSpout for Queue {
         self.redelivers
     }
 
-    fn take(&mut self, _: u64, records: &mut Vec<u32>) -> Result<Option<u32>> {
+    fn take(&mut self, _: u64, records: &mut Vec<u32>, _: &SpoutContext) -> Result<Option<u32>> {
         if self.next == 6 {
             return Ok(None);
         }
@@ -291,11 +293,17 @@ fn an_opaque_spout_goes_on_without_partitions_that_fail_only_when_read() {
             Replay::Opaque
         }
 
-        fn partitions(&self) -> Result<Vec<String>> {
-            self.0.partitions()
+        fn partitions(&self, context: &SpoutContext) -> Result<Vec<String>> {
+            self.0.partitions(context)
         }
 
-        fn extent(&self, _: &str, from: Option<&usize>, _: u64) -> Result<Option<Extent<usize>>> {
+        fn extent(
+            &self,
+            _: &str,
+            from: Option<&usize>,
+            _: u64,
+            _: &SpoutContext,
+        ) -> Result<Option<Extent<usize>>> {
             Ok(from.is_none().then(|| Extent::to(1)))
         }
 
@@ -305,9 +313,10 @@ fn an_opaque_spout_goes_on_without_partitions_that_fail_only_when_read() {
             from: Option<&usize>,
             to: &usize,
             out: &mut Emitter<char>,
+            batch: &BatchInfo,
         ) -> Result<()> {
             let slowly = |_: &Error| std::thread::sleep(std::time::Duration::from_millis(600));
-            self.0.read(partition, from, to, out).inspect_err(slowly)
+            self.0.read(partition, from, to, out, batch).inspect_err(slowly)
         }
     }
     let (sandbox, topology, log) =

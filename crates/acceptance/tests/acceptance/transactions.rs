@@ -66,7 +66,7 @@ impl Spout for Uneven {
         let from = plan.position("only").copied().unwrap_or(0);
         let to = (from + 3 + self.plans.fetch_add(1, SeqCst)).min(200);
         if from < to {
-            plan.add("only", from..to);
+            plan.add_split("only", from..to);
             plan.set_position("only", to);
             plan.add_backlog("only", 200 - to);
         }

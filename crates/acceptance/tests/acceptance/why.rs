@@ -3,10 +3,10 @@
 use leister::aggregate::Count;
 use leister::internal::{Question, inspect};
 use leister::sink::{Sink, SinkContext};
-use leister::spout::{Extent, PartitionedSpout, Replay, partitioned};
+use leister::spout::{Extent, PartitionedSpout, Replay, SpoutContext, partitioned};
 use leister::testing::{CollectingSink, ManualClock};
 use leister::time::{Watermarks, Windows};
-use leister::{Emitter, Error, Job, Options, Result, Server, Stream, Topology, files};
+use leister::{BatchInfo, Emitter, Error, Job, Options, Result, Server, Stream, Topology, files};
 use leister_acceptance::http::Client;
 use leister_acceptance::log::Log;
 use leister_acceptance::s3::S3;
@@ -26,7 +26,8 @@ struct Watched {
 }
 
 fn watch(build: impl FnOnce(Stream<i64>, &Sandbox, Options) -> Options) -> Watched {
-    let (sandbox, log, topology) = (Sandbox::default(), Log::new(&["A", "B"]), Topology::new("job"));
+    let (sandbox, log, topology) =
+        (Sandbox::default(), Log::new(&["A", "B"]), Topology::new("job"));
     let options = sandbox.options().follow(true).workers(2);
     let job = topology.start(build(topology.stream("numbers", log.spout()), &sandbox, options));
     let job = job.unwrap();
@@ -44,7 +45,8 @@ impl Watched {
         let started = Instant::now();
         loop {
             let reason = &serde_json::from_str::<Value>(&self.get("/why").1).unwrap()[0];
-            let said = [&reason["what"], &reason["remedy"]].map(|it| it.as_str().unwrap()).join(" ");
+            let said =
+                [&reason["what"], &reason["remedy"]].map(|it| it.as_str().unwrap()).join(" ");
             if reason["cause"] == cause && phrases.iter().all(|it| said.contains(it)) {
                 return;
             }
@@ -75,7 +77,7 @@ impl<F: Fn() -> Result<()> + Send + Sync + 'static> Sink<i64> for Doing<F> {
     type Staged = ();
     type Position = ();
 
-    fn stage(&self, _: &[i64], (): &mut ()) -> Result<usize> {
+    fn stage(&self, _: &[i64], (): &mut (), _: &BatchInfo) -> Result<usize> {
         Ok(0)
     }
 
@@ -247,15 +249,28 @@ impl PartitionedSpout for HalfDown {
         Replay::Opaque
     }
 
-    fn partitions(&self) -> Result<Vec<String>> {
+    fn partitions(&self, _: &SpoutContext) -> Result<Vec<String>> {
         Ok(vec!["east".into(), "west".into()])
     }
 
-    fn extent(&self, partition: &str, _: Option<&u64>, _: u64) -> Result<Option<Extent<u64>>> {
+    fn extent(
+        &self,
+        partition: &str,
+        _: Option<&u64>,
+        _: u64,
+        _: &SpoutContext,
+    ) -> Result<Option<Extent<u64>>> {
         if partition == "west" { Err(Error::unavailable("no route")) } else { Ok(None) }
     }
 
-    fn read(&self, _: &str, _: Option<&u64>, _: &u64, _: &mut Emitter<i64>) -> Result<()> {
+    fn read(
+        &self,
+        _: &str,
+        _: Option<&u64>,
+        _: &u64,
+        _: &mut Emitter<i64>,
+        _: &BatchInfo,
+    ) -> Result<()> {
         Ok(())
     }
 }

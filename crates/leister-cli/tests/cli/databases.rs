@@ -182,3 +182,25 @@ fn a_row_that_the_database_refuses_is_not_committed_and_no_password_is_shown_or_
     let plan = crate::leister(&sandbox, "check job.sql").said;
     assert!(state.chain([refused.said, mended.said, plan]).all(|text| !text.contains(PASSWORD)));
 }
+
+#[test]
+fn times_go_by_the_jobs_zone_and_a_deferred_constraint_refuses_before_the_commit() {
+    let (server, sandbox) = (Server::start(Kind::Postgres), Sandbox::default());
+    server.ask(
+        "ALTER ROLE leister SET TimeZone = 'Europe/Berlin';
+         CREATE TABLE o (n int UNIQUE DEFERRABLE INITIALLY DEFERRED, a timestamptz, b timestamp, c timestamptz, d timestamp)",
+    );
+    let columns = "n INT, a TIMESTAMP(3), b TIMESTAMP(3), c TIMESTAMP_LTZ(3), d TIMESTAMP_LTZ(3)";
+    let sql = format!(
+        "SET 'table.local-time-zone' = 'Asia/Kolkata'; {}
+         CREATE TABLE o ({columns}) WITH ('connector' = 'jdbc', 'url' = '{}', 'table-name' = 'o');
+         INSERT INTO o SELECT n, ts, ts, CAST(ts AS TIMESTAMP_LTZ(3)), CAST(ts AS TIMESTAMP_LTZ(3)) FROM t",
+        table("t", "n INT, ts TIMESTAMP(3)", "csv", ""),
+        server.url()
+    );
+    sandbox.write("t", "1,2026-01-01 12:00:00\n1,2026-01-01 13:00:00\n");
+    run(&sandbox, &sql, "").expect(2, &["duplicate key"]);
+    run(&sandbox, &(sql + " WHERE HOUR(ts) = 12"), "").expect(0, &[]);
+    let found = server.ask("SELECT (a AT TIME ZONE 'UTC')::time, b::time, (c AT TIME ZONE 'UTC')::time, d::time FROM o");
+    assert_eq!(found, "06:30:00|12:00:00|06:30:00|12:00:00\n");
+}

@@ -300,3 +300,12 @@ fn parquet_is_written_once_through_crashes_and_read_back_by_name() {
             .expect(1, &["no column prize; did you mean price?"]);
     }
 }
+
+#[test]
+fn a_first_row_that_may_be_a_header_or_a_record_is_refused_until_the_table_says() {
+    let sandbox = Sandbox::default();
+    sandbox.write("t", "1,a,b\n");
+    let sql = |options| table("t", "k INT, a STRING, b STRING", "csv", options) + "SELECT a FROM t";
+    run(&sandbox, &sql(""), "").expect(1, &["t:1", "the number 1 in place of \"k\"", "csv.header"]);
+    run(&sandbox, &sql(", 'csv.header' = 'false'"), "").expect(0, &[r#"{"a":"a"}"#]);
+}

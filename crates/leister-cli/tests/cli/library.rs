@@ -40,8 +40,11 @@ fn own_functions_take_nulls_and_wider_types_and_make_bad_records() {
 #[test]
 fn a_wrong_call_and_what_is_for_the_command_are_refused() {
     let refused = |query, phrases: &[&str]| expect_error(job(&Sandbox::default(), query), phrases);
-    refused("INSERT INTO o SELECT name, HALF(name) FROM t", &["SQL:3:28", "HALF cannot take STRING"]);
+    refused(
+        "INSERT INTO o SELECT name, HALF(name) FROM t",
+        &["SQL:3:28", "HALF cannot take STRING"],
+    );
     refused("INSERT INTO o SELECT name, HALF(n, n) FROM t", &["SQL:3:28", "HALF"]);
-    refused("INSERT INTO o SELECT name, HALFF(n) FROM t", &["did you mean HALF?"]);
+    refused("INSERT INTO o SELECT name, HALFF(n) FROM t", &["there is no function HALFF"]);
     refused("SELECT name FROM t", &["MATERIALIZED VIEW"]);
 }

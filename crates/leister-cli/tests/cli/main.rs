@@ -7,6 +7,7 @@ mod differential;
 mod edits;
 mod files;
 mod folder;
+mod golden;
 mod kafka;
 mod library;
 mod lookups;
@@ -21,7 +22,7 @@ mod upkeep;
 use leister::{Result, Topology};
 use leister_acceptance::process::{Ended, Process};
 use leister_acceptance::sandbox::Sandbox;
-use leister_sql::SqlJob;
+use leister_sql::internal::SqlJob;
 
 const LEISTER: &str = env!("CARGO_BIN_EXE_leister");
 

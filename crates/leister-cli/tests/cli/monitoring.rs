@@ -33,7 +33,7 @@ fn metrics_pass_promtool_and_agree_with_status_and_why_names_the_file() {
     for line in [
         "leister_records_read_total{spout=\"t\"} 3\n",
         "leister_records_dead_total{spout=\"t\"} 1\n",
-        "leister_watermark_timestamp_seconds{spout=\"t\"} 1767225661\n",
+        "leister_watermark_timestamp_seconds{spout=\"t\"} 1767225660.999\n",
         "leister_commit_duration_seconds_bucket{le=\"+Inf\"}",
         "leister_healthy 1\n",
     ] {

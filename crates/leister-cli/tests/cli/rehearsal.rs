@@ -29,14 +29,18 @@ fn rehearse(sandbox: &Sandbox, sql: &str, options: &str) -> Ended {
 
 fn printed(ended: &Ended) -> Vec<&str> {
     ended.expect(0, &["nothing is changed"]);
-    lines(&ended.said).into_iter().filter(|line| !line.starts_with("draft: ")).collect()
+    lines(&ended.said)
+        .into_iter()
+        .filter(|line| !line.starts_with("draft: ") && !line.contains(" INFO "))
+        .collect()
 }
 
 #[test]
 fn it_prints_what_the_changed_job_then_writes_and_changes_no_file() {
     for options in ["", "--changelog log"] {
         let (sandbox, changed) = (Sandbox::default(), job("WHERE n < 100"));
-        let options = options.replace(" log", &format!(" file://{}", sandbox.path("log").display()));
+        let options =
+            options.replace(" log", &format!(" file://{}", sandbox.path("log").display()));
         sandbox.write("t", "ann,1\nbob,2\n");
         run(&sandbox, &job(""), &options).expect(0, &[]);
         sandbox.append("t", "ann,10\nbob,500\ncy,x\n");
@@ -85,7 +89,8 @@ fn it_copies_the_state_of_a_job_that_is_running() {
 
 #[test]
 fn it_leaves_a_topic_a_consumer_group_and_a_database_alone() {
-    let (broker, redis, sandbox) = (Broker::start(), Server::start(Kind::Redis), Sandbox::default());
+    let (broker, redis, sandbox) =
+        (Broker::start(), Server::start(Kind::Redis), Sandbox::default());
     let group = broker.name();
     let grouped = format!("{JSON}, 'properties.group.id' = '{group}'");
     let (input, input_topic) = topic(&broker, "t", "n INT", &grouped);
@@ -99,7 +104,8 @@ fn it_leaves_a_topic_a_consumer_group_and_a_database_alone() {
     broker.send_values(&input_topic, 0, [r#"{"n":1}"#]);
     run(&sandbox, &sql, "").expect(0, &[]);
     broker.send_values(&input_topic, 0, [r#"{"n":2}"#]);
-    let world = || (broker.lag(&group, &input_topic), broker.values(&output_topic), redis.ask("KEYS r:*"));
+    let world =
+        || (broker.lag(&group, &input_topic), broker.values(&output_topic), redis.ask("KEYS r:*"));
     let before = world();
     assert_eq!((before.0[0], before.1.len()), (Some(1), 1));
     assert_eq!(printed(&rehearse(&sandbox, &sql, "")), [r#"o: {"n":2}"#, r#"r: + ["2","-2"]"#]);

@@ -2,7 +2,7 @@
 
 use super::{Kafka, lock};
 use leister::internal::kafka::{Consumer, PATIENCE, explain};
-use leister::{Error, Result};
+use leister::{Error, ErrorKind, Result};
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Offset, TopicPartitionList};
@@ -12,7 +12,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 const PAUSE: Duration = Duration::from_secs(1);
 
@@ -122,10 +122,20 @@ impl Scout {
         let latest = Arc::new(Mutex::new(Ok(look(&consumer, &topics)?)));
         let ((_alive, ended), own) = (mpsc::channel(), (consumer.clone(), latest.clone()));
         std::thread::Builder::new().name("leister-kafka".into()).spawn(move || {
+            let mut last_found = Instant::now();
             while ended.recv_timeout(PAUSE) == Err(RecvTimeoutError::Timeout) {
                 while own.0.poll(Duration::from_millis(5)).is_some() {}
-                let found = look(&own.0, &topics);
-                *lock(&own.1) = found;
+                // A broker that is starting may not know yet of a topic that exists.
+                *lock(&own.1) = match look(&own.0, &topics) {
+                    Err(error) if error.kind() == ErrorKind::Unavailable => {
+                        last_found = Instant::now();
+                        Err(error)
+                    }
+                    Err(error) if last_found.elapsed() < 3 * PATIENCE => {
+                        Err(Error::unavailable(error))
+                    }
+                    found => found.inspect(|_| last_found = Instant::now()),
+                };
             }
         })?;
         Ok(Self { consumer, latest, _alive })

@@ -179,7 +179,7 @@ impl<T: 'static> Sink<T> for KafkaSink<T> {
     type Staged = Vec<u8>;
     type Position = Position;
 
-    fn stage(&self, records: &[T], staged: &mut Vec<u8>) -> Result<usize> {
+    fn stage(&self, records: &[T], staged: &mut Vec<u8>, _: &leister::BatchInfo) -> Result<usize> {
         let max_bytes = self.kafka.0.get("message.max.bytes").and_then(|it| it.parse().ok());
         let (before, mut message) = (staged.len(), Outgoing::default());
         for record in records {

@@ -262,10 +262,10 @@ impl<T> KafkaSpout<T> {
             let mut to = before;
             while let Some(split) = splits.next_if(|split| split.partition == *partition) {
                 to = split.to;
-                plan.add(&name, split);
+                plan.add_split(&name, split);
             }
             if to < feed.next {
-                plan.add(&name, Split::without_messages(partition, to, feed.next));
+                plan.add_split(&name, Split::without_messages(partition, to, feed.next));
             }
             if before < feed.next {
                 has_moved = true;

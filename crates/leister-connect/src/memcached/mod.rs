@@ -12,9 +12,11 @@ use server::{Server, Written};
 use std::sync::Arc;
 
 const MAX_KEY_BYTES: usize = 250;
-/// Requests to one server before its replies are read. Its replies wait in socket buffers
-/// meanwhile, so that neither side can block the other for good.
+/// A server stops reading while its replies are unread. So before we read, either those replies or
+/// our requests must fit in the socket's buffers: this many short replies to puts,
 const WINDOW: usize = 4096;
+/// or gets of this size in all.
+const GET_WINDOW_BYTES: usize = 32 << 10;
 
 pub(crate) struct Memcached {
     address: Arc<Address>,
@@ -62,13 +64,15 @@ fn owner_key(context: &StateContext) -> String {
 impl BackingMap for Memcached {
     fn multi_get(&mut self, keys: &[&str], context: &StateContext) -> Result<Vec<Option<Stored>>> {
         let (mut values, mut item) = (Vec::with_capacity(keys.len()), String::new());
-        for keys in keys.chunks(WINDOW) {
-            for key in keys {
-                item_key(&mut item, key, context);
-                self.server_for(key).ask_get(&item);
+        while values.len() < keys.len() {
+            let (mut end, mut bytes) = (values.len(), 0);
+            while end < keys.len() && bytes < GET_WINDOW_BYTES {
+                item_key(&mut item, keys[end], context);
+                self.server_for(keys[end]).ask_get(&item);
+                (end, bytes) = (end + 1, bytes + item.len() + "mg  v c\r\n".len());
             }
             self.flush()?;
-            for key in keys {
+            for key in &keys[values.len()..end] {
                 values.push(self.server_for(key).read_get()?);
             }
         }

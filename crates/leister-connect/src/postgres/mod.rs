@@ -49,6 +49,8 @@ fn failure(address: &Address, error: &tokio_postgres::Error) -> Error {
         (("28", "P01"), _) => address.refused_login(),
         // Connections, resources, shutdowns and recovery, and a standby that is not yet promoted.
         (("08" | "53" | "57" | "58", _) | ("25", "006"), why) => address.down(why),
+        // The limits on a transaction's time, and on waiting for a lock.
+        (("25", "P03" | "P04") | ("55", "P03"), why) => address.down(why),
         (("40", _), why) => Error::retry(format!("{address}: {why}")),
         (_, why) => Error::usage(format!("{address}: {why}")),
     }
@@ -87,9 +89,11 @@ impl Postgres {
         runtime.spawn(connection);
         // A write must be durable when it returns. Compiling a plan costs more than it saves here.
         // Without the timeout, each retry would leave a process waiting on the server.
+        // A job whose machine is lost in a transaction must not keep its locks.
         let settings = format!(
             "SELECT set_config('synchronous_commit', 'on', false) WHERE \
-             current_setting('synchronous_commit') = 'off'; SET jit = off; SET statement_timeout \
+             current_setting('synchronous_commit') = 'off'; SET jit = off; SET bytea_output = hex; \
+             SET idle_in_transaction_session_timeout = '60s'; SET statement_timeout \
              = {}",
             address.timeout.as_millis().clamp(1, i32::MAX as u128)
         );

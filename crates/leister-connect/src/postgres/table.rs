@@ -175,6 +175,8 @@ impl TableWriter for Postgres {
         Stamp { owner, number }: Stamp,
     ) -> Result<()> {
         self.write(shape, changes, false)?;
+        // Otherwise a deferred one would refuse a row only after the job has committed it.
+        self.query("SET CONSTRAINTS ALL IMMEDIATE", &[])?;
         let update =
             "UPDATE leister_sinks SET owner = $2, number = $3 WHERE name = to_regclass($1)::text";
         self.query(

@@ -4,7 +4,7 @@ use super::Schema;
 use super::lookup::{Caching, Lookup};
 use super::options::Options;
 use crate::data::types::Type;
-use crate::data::{Row, Value, json, text};
+use crate::data::{Row, Value, json, text, time};
 use crate::mistake::{Mistake, Result, refuse};
 use jiff::tz::TimeZone;
 use leister::Stream;
@@ -67,11 +67,12 @@ impl Target {
     pub fn lookup(&self, key: &[usize]) -> Lookup {
         let shape = TableShape { key: key.to_vec(), ..self.shape.clone() };
         let types = Vec::from_iter(key.iter().map(|&at| self.types[at].clone()));
+        let zone = self.written_zone();
         let spell = move |key: &Value| {
             key.key_parts(types.len())
                 .iter()
                 .zip(&types)
-                .filter_map(|(it, ty)| cell(it, ty))
+                .filter_map(|(it, ty)| cell(it, ty, &zone))
                 .collect()
         };
         Lookup {
@@ -88,6 +89,11 @@ impl Target {
         }
     }
 
+    /// Redis has times as files do.
+    fn written_zone(&self) -> Option<TimeZone> {
+        (!self.is_redis).then(|| self.zone.clone())
+    }
+
     pub(super) fn describe(&self) -> String {
         format!("{} at {}", self.shape.name, self.database)
     }
@@ -96,19 +102,19 @@ impl Target {
     pub fn write(&self, name: &str, changes: &Stream<(Value, Option<Row>)>) {
         let (types, key) = (self.types.clone(), self.shape.key.clone());
         // No row has a null in its key, so there is none to delete.
-        let keys = key.len();
+        let (keys, zone) = (key.len(), self.written_zone());
         let changes = changes
             .filter(move |(key, _)| !key.key_parts(keys).iter().any(Value::is_null))
             .map(move |(own_key, row)| match row {
-                Some(row) => {
-                    Change::Put(row.iter().zip(&types).map(|(value, ty)| cell(value, ty)).collect())
-                }
+                Some(row) => Change::Put(
+                    row.iter().zip(&types).map(|(value, ty)| cell(value, ty, &zone)).collect(),
+                ),
                 None => Change::Delete(
                     own_key
                         .key_parts(key.len())
                         .iter()
                         .zip(&key)
-                        .map(|(value, &at)| cell(value, &types[at]))
+                        .map(|(value, &at)| cell(value, &types[at], &zone))
                         .collect(),
                 ),
             });
@@ -116,8 +122,27 @@ impl Target {
     }
 }
 
-fn cell(value: &Value, ty: &Type) -> Option<String> {
+/// The time on the zone's clocks, with its offset. PostgreSQL takes the one for a `timestamp` and
+/// both for a `timestamptz`, so the server's own zone never matters.
+fn zoned(count: i64, ty: &Type, zone: &TimeZone) -> Option<String> {
+    let local = time::to_local(count, ty, zone)?;
+    let offset = match ty {
+        Type::Timestamp(_, Some(_)) => zone.to_offset(
+            TimeZone::UTC.to_timestamp(time::to_local(count, ty, &TimeZone::UTC)?).ok()?,
+        ),
+        _ => zone.to_offset(zone.to_timestamp(local).ok()?),
+    };
+    Some(format!("{}{offset}", time::show(local, ty, None)))
+}
+
+fn cell(value: &Value, ty: &Type, zone: &Option<TimeZone>) -> Option<String> {
     Some(match value {
+        Value::Int(count)
+            if let (Type::Timestamp(..), Some(zone)) = (ty, zone)
+                && let Some(text) = zoned(*count, ty, zone) =>
+        {
+            text
+        }
         Value::Null => return None,
         Value::Bytes(bytes) => {
             bytes.iter().fold("\\x".into(), |hex, byte| hex + &format!("{byte:02x}"))

@@ -195,9 +195,9 @@ impl Spout for Generated {
         let due = first.saturating_add(paced.max(1)).min(all);
         let to = due.min(from.saturating_add(plan.max_records()));
         if from < to {
-            (from..to)
-                .step_by(SPLIT_ROWS)
-                .for_each(|start| plan.add(PARTITION, start..to.min(start + SPLIT_ROWS as u64)));
+            (from..to).step_by(SPLIT_ROWS).for_each(|start| {
+                plan.add_split(PARTITION, start..to.min(start + SPLIT_ROWS as u64))
+            });
             plan.set_position(PARTITION, to);
             plan.add_backlog(PARTITION, due - to);
         }

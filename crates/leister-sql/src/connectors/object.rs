@@ -1,6 +1,7 @@
 //! Picking the wanted members out of a JSON object in one pass.
 
 use crate::data::Value;
+use leister::internal::{FlatMembers, Miss};
 use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
@@ -12,6 +13,8 @@ pub(super) struct Member {
 pub(super) enum Found<'a> {
     /// The value of a `BIGINT` that is spelt plainly.
     Plain(Value),
+    /// A string, without its quotes.
+    Text(&'a str),
     Unparsed(&'a str),
 }
 
@@ -27,6 +30,42 @@ pub(super) fn pick<'a>(
     let mut parser = serde_json::Deserializer::from_str(json);
     parser.deserialize_map(Object { wanted, plain, take })?;
     parser.end()
+}
+
+/// As `pick`, several times faster, for the records that are flat. It may miss after it has given some.
+#[inline(always)]
+pub(super) fn pick_flat<'a>(
+    json: &'a str,
+    wanted: &[Member],
+    mut take: impl FnMut(usize, Found<'a>) -> Result<(), Miss>,
+) -> Result<(), Miss> {
+    let mut members = FlatMembers::of(json)?;
+    while !members.has_ended() {
+        let (name, value) = members.take()?;
+        let Some(at) = place(wanted, name) else {
+            value.check()?;
+            continue;
+        };
+        let number = || value.natural().filter(|_| wanted[at].is_bigint);
+        match value.string() {
+            Some(text) => take(at, Found::Text(text))?,
+            None if let Some(number) = number() => {
+                take(at, Found::Plain(Value::Int(number as i64)))?
+            }
+            None => {
+                value.check().and_then(|()| take(at, Found::Unparsed(value.raw().trim_ascii())))?
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Names are short, so a loop beats a call to `memcmp`.
+#[inline(always)]
+fn place(wanted: &[Member], name: &str) -> Option<usize> {
+    wanted.iter().position(|it| {
+        it.name.len() == name.len() && it.name.bytes().zip(name.bytes()).all(|(a, b)| a == b)
+    })
 }
 
 struct Object<'w, F> {
@@ -81,12 +120,8 @@ impl Visitor<'_> for Name<'_> {
         f.write_str("a name")
     }
 
-    /// Names are short, so a loop beats a call to `memcmp`.
     #[inline]
     fn visit_str<E: Error>(self, name: &str) -> Result<Self::Value, E> {
-        let is_it = |it: &Member| {
-            it.name.len() == name.len() && it.name.bytes().zip(name.bytes()).all(|(a, b)| a == b)
-        };
-        Ok(self.0.iter().position(is_it))
+        Ok(place(self.0, name))
     }
 }

@@ -153,7 +153,7 @@ impl Sink<Row> for Printer {
     type Staged = Vec<Row>;
     type Position = ();
 
-    fn stage(&self, rows: &[Row], staged: &mut Vec<Row>) -> Result<usize> {
+    fn stage(&self, rows: &[Row], staged: &mut Vec<Row>, _: &leister::BatchInfo) -> Result<usize> {
         let rows = if matches!(self.style, Style::Nothing) { &[] } else { rows };
         staged.extend_from_slice(rows);
         Ok(2 * size_of_val(rows))

@@ -8,7 +8,9 @@ use crate::data::text::{Reading, Unreadable};
 use crate::data::types::{self, Type};
 use crate::data::{Row, Value};
 use crate::mistake::{self, Mistake};
-use leister::internal::{self, CellKind, CsvColumns, Decoder, Layout, Piece, Sample};
+use leister::internal::{
+    self, CellKind, CsvColumns, Decoder, FlatOdds, Layout, Miss, Piece, Sample,
+};
 use leister::{Emitter, Error, Result};
 use std::borrow::Cow;
 use std::io::Read;
@@ -202,8 +204,12 @@ impl Reader {
     }
 
     fn decode_json(&self, piece: &Piece, reading: &Reading, out: &mut Emitter<Row>) {
-        let (blank, mut is_plain) = (self.blank_row(piece), true);
+        let (blank, mut is_plain, mut odds) = (self.blank_row(piece), true, FlatOdds::default());
         piece.each_text(out, |text, out| {
+            if let Some(row) = odds.attempt(|| self.flat_row(text, reading, &blank)) {
+                out.emit(row);
+                return Ok(true);
+            }
             let mut row = self.start_row(&blank);
             let is_record = self.fill_from_json(text, reading, &mut is_plain, &mut row)?;
             if is_record {
@@ -211,6 +217,33 @@ impl Reader {
             }
             Ok(is_record)
         });
+    }
+
+    #[inline(always)]
+    fn read_member(
+        &self,
+        at: usize,
+        found: Found,
+        reading: &Reading,
+        row: &mut Row,
+    ) -> Result<(), Unreadable> {
+        let Wanted { column, in_row, .. } = &self.wanted[at];
+        row[*in_row] = match found {
+            Found::Plain(value) => value,
+            Found::Text(text) => reading.cell(text, &column.ty)?,
+            Found::Unparsed(own) => json::read(own, &column.ty, reading)?,
+        };
+        Ok(())
+    }
+
+    /// Any mistake is left for the usual way to explain.
+    #[inline(always)]
+    fn flat_row(&self, text: &str, reading: &Reading, blank: &Row) -> Result<Row, Miss> {
+        let mut row = self.start_row(blank);
+        object::pick_flat(text, &self.members, |at, found| {
+            self.read_member(at, found, reading, &mut row).map_err(|_| Miss)
+        })?;
+        if json::is_too_deep(text) || self.check_nulls(&row).is_err() { Err(Miss) } else { Ok(row) }
     }
 
     /// Says whether there is a record. `is_plain` is cleared once a `BIGINT` needs the slow way.
@@ -225,13 +258,8 @@ impl Reader {
         let mut failure = None;
         let mut pick = |plain| {
             object::pick(text, &self.members, plain, |at, found| {
-                let Wanted { column, in_row, .. } = &self.wanted[at];
-                match found {
-                    Found::Plain(value) => row[*in_row] = value,
-                    Found::Unparsed(own) => match json::read(own, &column.ty, reading) {
-                        Ok(value) => row[*in_row] = value,
-                        Err(why) => _ = failure.get_or_insert_with(|| why.in_column(&column.name)),
-                    },
+                if let Err(why) = self.read_member(at, found, reading, row) {
+                    failure.get_or_insert_with(|| why.in_column(&self.wanted[at].column.name));
                 }
             })
         };

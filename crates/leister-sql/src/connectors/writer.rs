@@ -5,8 +5,9 @@ use super::{Schema, parquet};
 use crate::data::types::Type;
 use crate::data::{Row, Value, json, text};
 use arrow::datatypes::Fields;
-use leister::internal::{ExportRow, NamedFormat};
-use leister::{Error, Result, files};
+use leister::files::ExportRow;
+use leister::internal::{Encode, NamedFormat};
+use leister::{Error, Result};
 use std::io::{Read, Write};
 
 pub(crate) struct Writer {
@@ -148,13 +149,13 @@ impl NamedFormat for Writer {
     }
 }
 
-impl files::Format<Row> for Writer {
+impl Encode<Row> for Writer {
     fn encode(&self, rows: &[Row], out: &mut Vec<u8>) -> Result<()> {
         rows.iter().try_for_each(|row| self.write(row, out))
     }
 }
 
-impl files::Format<ExportRow<Value, Row>> for Writer {
+impl Encode<ExportRow<Value, Row>> for Writer {
     fn encode(&self, rows: &[ExportRow<Value, Row>], out: &mut Vec<u8>) -> Result<()> {
         rows.iter().try_for_each(|row| self.write(&row.value, out))
     }

@@ -11,7 +11,7 @@ use crate::operators::keyed::{
 };
 use crate::operators::send::To;
 use crate::runtime::dataflow::Named;
-use crate::runtime::upgrade::StateForm;
+use crate::runtime::dataflow::StateForm;
 use crate::state::EXPIRY;
 use std::marker::PhantomData;
 use std::sync::Arc;

@@ -5,7 +5,7 @@ use crate::codec::serializer::{self, Codec, Serializer};
 use crate::codec::untyped::Untyped;
 use crate::codec::{Data, Key, key, value};
 use crate::error::{Error, Result, contain};
-use crate::runtime::upgrade::StateForm;
+use crate::runtime::dataflow::StateForm;
 use crate::state::Ttl;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use std::collections::BTreeMap;

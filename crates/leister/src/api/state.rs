@@ -6,12 +6,12 @@ use crate::codec::serializer::Codec;
 use crate::codec::{Data, Key, Record, key};
 use crate::error::Result;
 use crate::io::Emitter;
-use crate::io::files::{Format, Output};
+use crate::io::files::{ExportRow, Format, Output};
 use crate::io::outside::{
     OutsideMap, Role, Semantics, StampedMap, State, StateContext, StateFactory,
 };
 use crate::operators::keyed::states::RawChange;
-use crate::operators::output::{Export, Row};
+use crate::operators::output::Export;
 use crate::operators::outside::{PartitionPersist, Updater};
 use crate::plan::{Effect, Graph, Kind};
 use crate::runtime::dataflow::Named;
@@ -107,7 +107,7 @@ impl<K: Key, V: Data> StateTable<K, V> {
     /// Keeps a local state's current rows, in key order, in the file `NAME.csv` or `NAME.jsonl` of
     /// a folder. The file is replaced at every clean end and, while following, as often as a tenth
     /// of the time allows.
-    pub fn export<F: Format<Row<K, V>>>(&self, name: &str, output: Output<F>) {
+    pub fn export<F: Format<ExportRow<K, V>>>(&self, name: &str, output: Output<F>) {
         self.expect_local("exported");
         let graph = &mut *self.updates.graph.borrow_mut();
         let export = Export::<K, V, F> {

@@ -29,6 +29,13 @@ pub(super) fn add_to(command: Command) -> Command {
             "rocksdb" => Backend::RocksDb,
             _ => Backend::Disk,
         });
+    let taken =
+        Vec::from_iter(command.get_arguments().filter_map(|it| Some(it.get_long()?.to_owned())));
+    let give_way =
+        |option: Arg| match option.get_long().filter(|long| taken.iter().any(|it| it == long)) {
+            Some(long) => option.clone().long(format!("leister-{long}")),
+            None => option,
+        };
     command.next_help_heading("Run options").args([
         option(
             "state",
@@ -91,7 +98,7 @@ pub(super) fn add_to(command: Command) -> Command {
         option("drop-state", "NAME", "Agree to lose state that the job no longer uses")
             .action(ArgAction::Append),
         flag("fresh", "Discard this job's state and start again"),
-    ])
+    ].map(give_way))
 }
 
 pub(super) fn read(matches: &ArgMatches, mut options: Options) -> Options {

@@ -6,6 +6,7 @@ pub mod internal;
 mod rehearsal;
 mod report;
 pub mod stored;
+mod tools;
 
 pub use http::Server;
 
@@ -73,12 +74,13 @@ impl App {
 
     /// Adds a required positional argument.
     pub fn arg(self, name: &str, help: &str) -> Self {
-        self.with(Arg::new(name.to_owned()).required(true), help)
+        self.with(Arg::new(own_id(name)).value_name(name.to_owned()).required(true), help)
     }
 
-    /// Adds the option `--name VALUE`. Without a default, it is required.
+    /// Adds the option `--name VALUE`. Without a default, it is required. A run option of the same
+    /// name becomes `--leister-name`, so one that a later Leister adds cannot break the job.
     pub fn option(self, name: &str, value: &str, help: &str, default: Option<&str>) -> Self {
-        let option = Arg::new(name.to_owned()).long(name.to_owned()).value_name(value.to_owned());
+        let option = Arg::new(own_id(name)).long(name.to_owned()).value_name(value.to_owned());
         let option = match default {
             Some(default) => option.default_value(default.to_owned()),
             None => option.required(true),
@@ -178,7 +180,7 @@ fn run(
 impl Args {
     /// An argument or option as a path.
     pub fn path(&self, name: &str) -> Result<PathBuf> {
-        match self.0.try_get_one::<OsString>(name) {
+        match self.0.try_get_one::<OsString>(&own_id(name)) {
             Ok(Some(value)) if !value.is_empty() => Ok(value.into()),
             Ok(_) => Err(Error::usage(format!("{name} is empty; give a path"))),
             Err(_) => Err(undeclared(name)),
@@ -187,12 +189,20 @@ impl Args {
 
     /// An argument or option, parsed.
     pub fn get<T: FromStr<Err: Display>>(&self, name: &str) -> Result<T> {
-        let value =
-            self.0.try_get_one::<OsString>(name).ok().flatten().ok_or_else(|| undeclared(name))?;
+        let value = self
+            .0
+            .try_get_one::<OsString>(&own_id(name))
+            .ok()
+            .flatten()
+            .ok_or_else(|| undeclared(name))?;
         // The value stays out of the message, since it may hold a password.
         let text = value.to_str().ok_or_else(|| Error::usage(format!("{name} is not UTF-8")))?;
         text.parse().map_err(|error| Error::usage(format!("{name}: {error}; see --help")))
     }
+}
+
+fn own_id(name: &str) -> String {
+    format!("own {name}")
 }
 
 fn undeclared(name: &str) -> Error {

@@ -1,7 +1,7 @@
 //! `--rehearse`: a throw-away copy of a job's state.
 
-use super::internal::inspect;
 use super::stored::Restore;
+use super::tools::inspect;
 use crate::error::Result;
 use crate::runtime::dataflow::Dataflow;
 use crate::runtime::{Options, rehearsal};

@@ -58,14 +58,17 @@ fn bug(what: String) -> Error {
 impl Changelog {
     /// Creates the changelog or cuts off its torn end, and makes what was read durable.
     pub fn start(recovered: Recovered) -> Result<Self> {
-        let Recovered { folder, lock, mut manifest, ledger, end: (mut number, keep) } = recovered;
+        let Recovered { folder, lock, mut manifest, ledger, end: (mut number, keep), unsure } =
+            recovered;
         let segment = if number == 0 {
             folder.empty(&manifest)?;
             number = 1;
             begin_segment(&folder, &mut manifest, number, &ledger)?
         } else {
             // A killed process may have left its last commit in the page cache only.
-            let mut segment = folder.disk.write(&folder.path(Kind::Segment, number), keep)?;
+            let path = folder.path(Kind::Segment, number);
+            let mut segment = folder.disk.write(&path, keep)?;
+            unsure.map_or(Ok(()), |start| folder.disk.write_again(&path, start))?;
             segment.sync()?;
             folder.disk.sync_dir(&folder.changelog())?;
             folder.disk.sync_dir(&folder.root)?;
@@ -99,7 +102,7 @@ impl Changelog {
     pub fn reread(&self) -> Recovered {
         let (folder, manifest) = (self.folder.clone(), self.manifest.clone());
         let end = (self.segment, self.bytes() - self.older_bytes);
-        Recovered { folder, lock: None, manifest, ledger: self.ledger.clone(), end }
+        Recovered { folder, lock: None, manifest, ledger: self.ledger.clone(), end, unsure: None }
     }
 
     /// Returns once `entry` is durable.

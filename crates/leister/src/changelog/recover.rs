@@ -18,6 +18,8 @@ pub(crate) struct Recovered {
     pub(super) ledger: Ledger,
     /// The last segment, and where its sound frames end.
     pub(super) end: (u64, u64),
+    /// Where the last of those frames starts, unless it is known to have been synced.
+    pub(super) unsure: Option<u64>,
 }
 
 impl Recovered {
@@ -77,7 +79,8 @@ impl Recovered {
     }
 
     fn read(folder: Folder, lock: Option<Lock>, manifest: Manifest) -> Result<Self> {
-        let mut this = Self { folder, lock, manifest, ledger: Ledger::default(), end: (0, 0) };
+        let mut this =
+            Self { folder, lock, manifest, ledger: Ledger::default(), end: (0, 0), unsure: None };
         if this.manifest.segment > 0 {
             this.read_last_segment()?;
             this.check_files()?;
@@ -142,8 +145,11 @@ impl Recovered {
         let Manifest { id, segment, segment_bytes, .. } = self.manifest;
         let last = self.folder.numbers(Kind::Segment)?.pop().unwrap_or(0).max(segment);
         let mut frames = self.folder.frames(id, Kind::Segment, last)?;
+        let mut start = 0;
         while let Some((entry, _)) = frames.next()? {
             self.ledger.apply(entry).map_err(|what| frames.damaged(what))?;
+            self.unsure = Some(start).filter(|_| last > segment || start >= segment_bytes);
+            start = frames.offset();
         }
         if frames.offset() == 0 || (last == segment && frames.offset() < segment_bytes) {
             return Err(frames.bad_frame());

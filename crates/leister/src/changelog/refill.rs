@@ -19,7 +19,7 @@ impl Recovered {
     ) -> Result<()> {
         let (folder, changelog) = (&self.folder, self.manifest.changelog.take());
         self.manifest = Manifest { id, copy: random_id(), changelog, ..Manifest::new(job) };
-        (self.ledger, self.end) = Default::default();
+        (self.ledger, self.end, self.unsure) = Default::default();
         folder.empty(&self.manifest)?;
         self.remove_output()?;
         let info = SnapshotInfo { segment: 1, txid: ledger.txid, bytes: 0, growth: ledger.growth };
@@ -38,8 +38,14 @@ impl Recovered {
     pub(super) fn write(&mut self, write: impl FnOnce(&mut Changelog) -> Result<()>) -> Result<()> {
         let (folder, manifest, ledger) =
             (self.folder.clone(), self.manifest.clone(), self.ledger.clone());
-        let mut changelog =
-            Changelog::start(Self { folder, lock: None, manifest, ledger, end: self.end })?;
+        let mut changelog = Changelog::start(Self {
+            folder,
+            lock: None,
+            manifest,
+            ledger,
+            end: self.end,
+            unsure: self.unsure,
+        })?;
         let outcome = write(&mut changelog);
         // After a failed write, only the disk knows where the changelog ends.
         changelog.writer()?;

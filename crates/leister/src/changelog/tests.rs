@@ -167,7 +167,7 @@ fn a_newer_format_is_refused_even_with_fresh() {
 fn after_a_failed_sync_nothing_more_is_written() {
     let (simulated, disk, _) = three_commits(false);
     let mut changelog = Changelog::start(open(&disk).unwrap()).unwrap();
-    simulated.break_after(1, std::io::ErrorKind::StorageFull);
+    simulated.break_after(1, crate::disk::simulated::Breakage::Full);
     assert!(commit(&mut changelog, 4).unwrap_err().to_string().contains("free some space"));
     simulated.heal();
     let before = simulated.contents(Path::new(SEGMENT));

@@ -22,6 +22,8 @@ pub(crate) trait FileSystem: Debug + Send + Sync {
     fn read(&self, path: &Path) -> io::Result<Box<dyn ReadFile>>;
     /// Opens or creates a file, cuts it to `keep` bytes, and writes from there.
     fn write(&self, path: &Path, keep: u64) -> io::Result<Box<dyn WriteFile>>;
+    /// Writes the bytes that a file has from there on over themselves.
+    fn write_again(&self, path: &Path, from: u64) -> io::Result<()>;
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     fn remove(&self, path: &Path) -> io::Result<()>;
     /// Makes the names in `dir` durable.
@@ -119,6 +121,13 @@ impl Disk {
         self.faults.before_disk_change();
         let file = self.fs.write(path, keep).map_err(|e| Error::io("write", path, &e))?;
         Ok(Writer { file, path: path.to_owned(), len: keep, faults: self.faults.clone() })
+    }
+
+    /// Has the next sync cover a file's end, even if an earlier one failed: Linux then keeps those
+    /// bytes readable, but never writes them.
+    pub fn write_again(&self, path: &Path, from: u64) -> Result<()> {
+        self.faults.before_disk_change();
+        self.fs.write_again(path, from).map_err(|e| Error::io("write", path, &e))
     }
 
     /// Renames within a folder, durably.

@@ -3,6 +3,7 @@
 use super::{FileSystem, Lock, ReadFile, WriteFile};
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 #[derive(Debug)]
@@ -36,6 +37,17 @@ impl FileSystem for Os {
         }
         file.seek(SeekFrom::Start(keep))?;
         Ok(Box::new(file))
+    }
+
+    fn write_again(&self, path: &Path, mut from: u64) -> io::Result<()> {
+        // Not `io::copy`, which may have the kernel share the blocks and write nothing.
+        let (file, mut block) =
+            (File::options().read(true).write(true).open(path)?, vec![0; 1 << 20]);
+        while let bytes @ 1.. = file.read_at(&mut block, from)? {
+            file.write_all_at(&block[..bytes], from)?;
+            from += bytes as u64;
+        }
+        Ok(())
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {

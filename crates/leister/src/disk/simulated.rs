@@ -2,7 +2,7 @@
 
 use super::{Disk, FileSystem, Lock, ReadFile, WriteFile};
 use crate::sync::lock;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Cursor, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -17,9 +17,31 @@ struct Contents {
     durable_names: BTreeMap<PathBuf, usize>,
     /// Changes to names that no `sync_dir` has covered yet.
     renames: Vec<Rename>,
-    /// The changes left before every further one fails, and how.
-    breaks: Option<(u64, ErrorKind)>,
-    skip_file_syncs: bool,
+    /// The changes left before it breaks, and how.
+    breaks: Option<(u64, Breakage)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Breakage {
+    /// Every change fails, and a write is cut short.
+    Full,
+    /// One sync fails. As on Linux, its bytes can still be read, but no later sync writes them.
+    FailedSync,
+    /// One change is made, and is said to have failed.
+    FalseAlarm,
+}
+
+impl Breakage {
+    pub const ALL: [Self; 3] = [Self::Full, Self::FailedSync, Self::FalseAlarm];
+}
+
+impl From<Breakage> for io::Error {
+    fn from(breakage: Breakage) -> Self {
+        match breakage {
+            Breakage::Full => ErrorKind::StorageFull.into(),
+            _ => Self::other(format!("a simulated {breakage:?}")),
+        }
+    }
 }
 
 /// The name freed, and the name taken by which file.
@@ -29,16 +51,43 @@ type Rename = (Option<PathBuf>, Option<(PathBuf, usize)>);
 struct File {
     bytes: Vec<u8>,
     durable: Vec<u8>,
+    /// The places of the bytes that a failed sync has given up on.
+    dropped: BTreeSet<usize>,
+}
+
+impl File {
+    /// What the disk has once all that is waiting has been written.
+    fn written(&self) -> Vec<u8> {
+        let mut bytes = self.bytes.clone();
+        self.dropped.range(..bytes.len()).for_each(|&at| bytes[at] = 0);
+        bytes
+    }
 }
 
 impl Contents {
-    fn change(&mut self) -> io::Result<()> {
-        match &mut self.breaks {
-            Some((0, kind)) => return Err((*kind).into()),
-            Some((left, _)) => *left -= 1,
-            None => {}
+    /// Counts a change, and says how it fails, if it does.
+    fn strike(&mut self, is_sync: bool) -> Option<Breakage> {
+        match self.breaks.as_mut()? {
+            (0, Breakage::Full) => Some(Breakage::Full),
+            (0, Breakage::FailedSync) if !is_sync => None,
+            (0, _) => self.breaks.take().map(|(_, breakage)| breakage),
+            (left, _) => {
+                *left -= 1;
+                None
+            }
         }
-        Ok(())
+    }
+
+    fn change<T>(
+        &mut self,
+        is_sync: bool,
+        change: impl FnOnce(&mut Self) -> io::Result<T>,
+    ) -> io::Result<T> {
+        match self.strike(is_sync) {
+            None => change(self),
+            Some(Breakage::FalseAlarm) => change(self).and(Err(Breakage::FalseAlarm.into())),
+            Some(breakage) => Err(breakage.into()),
+        }
     }
 
     fn find(&self, path: &Path) -> io::Result<usize> {
@@ -63,18 +112,12 @@ impl SimulatedDisk {
         Disk::new(Arc::new(self.clone()))
     }
 
-    /// After `changes` more changes, all others fail with `kind`.
-    pub fn break_after(&self, changes: u64, kind: ErrorKind) {
-        lock(&self.0).breaks = Some((changes, kind));
+    pub fn break_after(&self, changes: u64, breakage: Breakage) {
+        lock(&self.0).breaks = Some((changes, breakage));
     }
 
     pub fn heal(&self) {
         lock(&self.0).breaks = None;
-    }
-
-    /// Makes the disk lie about `fsync`, to show that a test would notice a missing one.
-    pub fn skip_file_syncs(&self) {
-        lock(&self.0).skip_file_syncs = true;
     }
 
     /// Loses any of the unsynced names, and cuts off or punches holes in unsynced bytes.
@@ -83,6 +126,9 @@ impl SimulatedDisk {
         disk.settle_renames(|_| rng.bool());
         disk.renames.clear();
         disk.names = disk.durable_names.clone();
+        for file in &mut disk.files {
+            (file.bytes, file.dropped) = (file.written(), BTreeSet::new());
+        }
         for file in disk.files.iter_mut().filter(|file| file.bytes != file.durable) {
             let same = file.bytes.iter().zip(&file.durable).take_while(|(a, b)| a == b).count();
             let (cut, hole) = (rng.usize(same..=file.bytes.len()), rng.usize(1..64));
@@ -104,7 +150,7 @@ impl SimulatedDisk {
 
 impl FileSystem for SimulatedDisk {
     fn create_dir(&self, _: &Path) -> io::Result<()> {
-        lock(&self.0).change()
+        lock(&self.0).change(false, |_| Ok(()))
     }
 
     fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
@@ -124,41 +170,50 @@ impl FileSystem for SimulatedDisk {
     }
 
     fn write(&self, path: &Path, keep: u64) -> io::Result<Box<dyn WriteFile>> {
-        let disk = &mut *lock(&self.0);
-        disk.change()?;
-        let index = disk.find(path).unwrap_or_else(|_| {
-            let index = disk.files.len();
-            disk.files.push(File::default());
-            disk.names.insert(path.to_owned(), index);
-            disk.renames.push((None, Some((path.to_owned(), index))));
-            index
-        });
-        disk.files[index].bytes.resize(keep as usize, 0);
-        Ok(Box::new(OpenFile { disk: self.clone(), index }))
+        lock(&self.0).change(false, |disk| {
+            let index = disk.find(path).unwrap_or_else(|_| {
+                let index = disk.files.len();
+                disk.files.push(File::default());
+                disk.names.insert(path.to_owned(), index);
+                disk.renames.push((None, Some((path.to_owned(), index))));
+                index
+            });
+            disk.files[index].bytes.resize(keep as usize, 0);
+            disk.files[index].dropped.retain(|&at| at < keep as usize);
+            Ok(Box::new(OpenFile { disk: self.clone(), index }) as _)
+        })
+    }
+
+    fn write_again(&self, path: &Path, from: u64) -> io::Result<()> {
+        lock(&self.0).change(false, |disk| {
+            let index = disk.find(path)?;
+            disk.files[index].dropped.retain(|&at| at < from as usize);
+            Ok(())
+        })
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        let disk = &mut *lock(&self.0);
-        disk.change()?;
-        let index = disk.names.remove(from).ok_or(ErrorKind::NotFound)?;
-        disk.names.insert(to.to_owned(), index);
-        disk.renames.push((Some(from.to_owned()), Some((to.to_owned(), index))));
-        Ok(())
+        lock(&self.0).change(false, |disk| {
+            let index = disk.names.remove(from).ok_or(ErrorKind::NotFound)?;
+            disk.names.insert(to.to_owned(), index);
+            disk.renames.push((Some(from.to_owned()), Some((to.to_owned(), index))));
+            Ok(())
+        })
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
-        let disk = &mut *lock(&self.0);
-        disk.change()?;
-        disk.names.remove(path).ok_or(ErrorKind::NotFound)?;
-        disk.renames.push((Some(path.to_owned()), None));
-        Ok(())
+        lock(&self.0).change(false, |disk| {
+            disk.names.remove(path).ok_or(ErrorKind::NotFound)?;
+            disk.renames.push((Some(path.to_owned()), None));
+            Ok(())
+        })
     }
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
-        let disk = &mut *lock(&self.0);
-        disk.change()?;
-        disk.settle_renames(|path| path.parent() == Some(dir));
-        Ok(())
+        lock(&self.0).change(true, |disk| {
+            disk.settle_renames(|path| path.parent() == Some(dir));
+            Ok(())
+        })
     }
 
     fn lock(&self, _: &Path) -> io::Result<Option<Lock>> {
@@ -174,9 +229,10 @@ struct OpenFile {
 impl Write for OpenFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let disk = &mut *lock(&self.disk.0);
-        disk.change()?;
-        disk.files[self.index].bytes.extend_from_slice(bytes);
-        Ok(bytes.len())
+        let breakage = disk.strike(false);
+        let taken = if breakage == Some(Breakage::Full) { bytes.len() / 2 } else { bytes.len() };
+        disk.files[self.index].bytes.extend_from_slice(&bytes[..taken]);
+        breakage.map_or(Ok(taken), |it| Err(it.into()))
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -187,11 +243,15 @@ impl Write for OpenFile {
 impl WriteFile for OpenFile {
     fn sync(&mut self) -> io::Result<()> {
         let disk = &mut *lock(&self.disk.0);
-        disk.change()?;
-        if !disk.skip_file_syncs {
-            let file = &mut disk.files[self.index];
-            file.durable = file.bytes.clone();
+        let (breakage, file) = (disk.strike(true), &mut disk.files[self.index]);
+        match breakage {
+            None | Some(Breakage::FalseAlarm) => file.durable = file.written(),
+            Some(Breakage::Full) => {}
+            Some(Breakage::FailedSync) => {
+                let is_new = |&at: &usize| file.durable.get(at) != Some(&file.bytes[at]);
+                file.dropped.extend((0..file.bytes.len()).filter(is_new));
+            }
         }
-        Ok(())
+        breakage.map_or(Ok(()), |it| Err(it.into()))
     }
 }

@@ -132,7 +132,7 @@ impl<'a, T> Emitter<'a, T> {
     /// Emits the record that `fill` writes over a used one, or over a new default, which saves
     /// allocating for types such as `String`.
     #[inline]
-    pub fn emit_reusing(&mut self, fill: impl FnOnce(&mut T))
+    pub(crate) fn emit_reusing(&mut self, fill: impl FnOnce(&mut T))
     where
         T: Default,
     {

@@ -7,7 +7,7 @@
 //! prepares on the local disk is lost with the machine, while its position is in the changelog.
 //!
 //! ```
-//! use leister::Result;
+//! use leister::{BatchInfo, Result};
 //! use leister::sink::{Sink, SinkContext};
 //!
 //! /// Keeps a file that holds the highest number so far.
@@ -17,7 +17,7 @@
 //!     type Staged = u64;
 //!     type Position = u64;
 //!
-//!     fn stage(&self, numbers: &[u64], staged: &mut u64) -> Result<usize> {
+//!     fn stage(&self, numbers: &[u64], staged: &mut u64, _: &BatchInfo) -> Result<usize> {
 //!         *staged = numbers.iter().copied().fold(*staged, u64::max);
 //!         Ok(0)
 //!     }
@@ -43,6 +43,7 @@
 //! # Ok::<(), leister::Error>(())
 //! ```
 
+use super::BatchInfo;
 use crate::codec::Data;
 use crate::disk::Disk;
 use crate::error::{Error, Result};
@@ -58,7 +59,7 @@ pub trait Sink<T>: Send + Sync + 'static {
 
     /// Adds records to `staged`, on a worker, and returns about how many bytes that took. It must
     /// have no other effect, since the batch may yet be discarded.
-    fn stage(&self, records: &[T], staged: &mut Self::Staged) -> Result<usize>;
+    fn stage(&self, records: &[T], staged: &mut Self::Staged, batch: &BatchInfo) -> Result<usize>;
 
     /// Makes a batch's output durable without showing it, and moves `position` past it. The parts
     /// come in source order. A roll between two batches brings none.

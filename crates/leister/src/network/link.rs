@@ -9,8 +9,6 @@ use std::marker::PhantomData;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::Duration;
 
-/// A member that says nothing for this long is lost, to the others and to ZooKeeper.
-pub(crate) const SILENCE: Duration = Duration::from_secs(4);
 const PULSE: Duration = Duration::from_millis(500);
 
 /// What is sent is bounded by the batches in flight, so the queue needs no limit of its own.

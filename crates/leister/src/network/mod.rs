@@ -5,8 +5,9 @@ mod roster;
 mod secret;
 mod wire;
 
-pub(crate) use link::{Link, SILENCE};
+pub(crate) use link::Link;
 pub(crate) use roster::{Roster, Seat, Seats};
+pub(crate) use wire::SILENCE;
 pub(crate) use wire::{Wire, Wires};
 
 use crate::error::{Error, Result};

@@ -3,7 +3,7 @@
 //! Each process holds a *seat*: an ephemeral, sequential node under `members`, with its address.
 //! The lowest seat leads, and writes `leader` and `status` on condition that its seat still exists.
 
-use super::link::SILENCE;
+use super::wire::SILENCE;
 use crate::error::{Error, Result};
 use crate::sync::{lock, spawn};
 use std::collections::btree_map::{BTreeMap, Entry};

@@ -4,7 +4,7 @@
 //! sends an HMAC, under the secret, of a value that only the ends of that one TLS session know. So
 //! the secret is never sent, a proof is of no use on another connection, and nobody can sit between.
 
-use super::link::SILENCE;
+use super::wire::SILENCE;
 use super::wire::Wire;
 use crate::error::{Error, Result};
 use ring::hmac;

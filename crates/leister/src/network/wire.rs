@@ -1,6 +1,5 @@
 //! A connection between two members, which one thread may read while another writes.
 
-use super::link::SILENCE;
 use crate::codec::value;
 use crate::error::{Error, Result};
 use crate::sync::lock;
@@ -11,6 +10,9 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
+
+/// A member that says nothing for this long is lost, to the others and to ZooKeeper.
+pub(crate) const SILENCE: Duration = Duration::from_secs(4);
 
 const BUFFER_BYTES: usize = 64 << 10;
 

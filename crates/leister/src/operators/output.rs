@@ -5,13 +5,12 @@ use crate::codec::serializer::Codec;
 use crate::codec::{Data, Key, Record, key};
 use crate::disk::Disk;
 use crate::error::{Error, Result};
-use crate::io::files::{Desk, Format, Output};
+use crate::io::files::{Desk, ExportRow, Format, Output};
 use crate::io::sink::Sink;
 use crate::runtime::dataflow::AnyExport;
 use crate::runtime::operator::{Chunk, Flow, Operator, records};
 use crate::runtime::sinks::Staged;
 use crate::state::View;
-use serde::Serialize;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
@@ -38,7 +37,8 @@ impl<T: Record, S: Sink<T>> Operator for Stage<T, S> {
             self.finish(flow)?;
         }
         let (_, staged) = self.current.get_or_insert_with(|| (split, S::Staged::default()));
-        flow.work.vote.memory_bytes += self.sink.stage(records, staged).map_err(Error::firm)?;
+        flow.work.vote.memory_bytes +=
+            self.sink.stage(records, staged, &flow.work.batch).map_err(Error::firm)?;
         flow.work.vote.counts.written += records.len() as u64;
         Ok(())
     }
@@ -59,15 +59,6 @@ impl<T: Record, S: Sink<T>> Operator for Stage<T, S> {
     }
 }
 
-/// One row of an export: `key,value` in CSV, and `{"key":…,"value":…}` in JSON.
-#[derive(Serialize)]
-pub struct Row<K, V> {
-    /// The state's key.
-    pub key: K,
-    /// Its value.
-    pub value: V,
-}
-
 pub(crate) struct Export<K, V, F> {
     pub state: String,
     pub output: Output<F>,
@@ -75,7 +66,7 @@ pub(crate) struct Export<K, V, F> {
     pub keys: PhantomData<fn() -> K>,
 }
 
-impl<K: Key, V: Data, F: Format<Row<K, V>>> AnyExport for Export<K, V, F> {
+impl<K: Key, V: Data, F: Format<ExportRow<K, V>>> AnyExport for Export<K, V, F> {
     fn state(&self) -> &str {
         &self.state
     }
@@ -91,14 +82,16 @@ impl<K: Key, V: Data, F: Format<Row<K, V>>> AnyExport for Export<K, V, F> {
     fn write(&self, name: &str, view: &View, state: StateId, desk: Desk) -> Result<u64> {
         let rows = view
             .rows(state, |bytes| self.codec.decode(bytes))?
-            .map(|row| row.map(|(key, value)| Row { key, value }));
+            .map(|row| row.map(|(key, value)| ExportRow { key, value }));
         self.output.export(name, rows, desk)
     }
 
     fn show(&self, row: &[u8], value: &[u8]) -> Result<String> {
-        let (row, mut bytes) =
-            (Row { key: key::read_row::<K>(row)?, value: self.codec.decode(value)? }, Vec::new());
-        self.output.stage(&[row], &mut bytes)?;
-        Ok(Sink::<Row<K, V>>::show(&self.output, bytes)?.join("\n"))
+        let (row, mut bytes) = (
+            ExportRow { key: key::read_row::<K>(row)?, value: self.codec.decode(value)? },
+            Vec::new(),
+        );
+        self.output.format.encode(&[row], &mut bytes)?;
+        Ok(self.output.format.show(&bytes)?.join("\n"))
     }
 }

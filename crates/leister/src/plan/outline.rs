@@ -63,6 +63,10 @@ impl Graph {
             self.nodes.iter().zip(heads).any(|(it, own)| *own == head && it.keeps_state);
         let name = match node.name.split_once(" at ") {
             Some((what, _)) if node.is_plumbing => what.to_owned(),
+            // SQL's errors start with where they are, which makes no name.
+            _ if let Some(owner) = node.name.strip_prefix("in ") => {
+                format!("step \"{owner}-calc\"")
+            }
             _ => node.name.to_string(),
         };
         let (kind, book, name) = match (&node.kind, sink) {

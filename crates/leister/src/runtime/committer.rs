@@ -1,17 +1,16 @@
 //! The thread that commits: it prepares the sinks, appends the commit record, and publishes.
 
 use super::exporter::Exporter;
-use super::generation::Message;
+use super::message::{Cut, Message};
 use super::publisher::Publisher;
 use super::shared::Shared;
 use super::spouts::Batch;
 use super::vote::{Counts, Vote};
 use super::watch::{Commit, Task, Trouble};
-use crate::changelog::Recovered;
 use crate::changelog::ledger::CommitRecord;
 use crate::error::{Result, contain};
 use crate::fault::Point;
-use crate::state::{Pace, View};
+use crate::state::Pace;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::time::Duration;
@@ -32,8 +31,6 @@ pub(super) enum Request {
     /// Publishes all output, and answers with the state as of then.
     Cut(Sender<Result<Cut>>),
 }
-
-pub(super) type Cut = (Recovered, Arc<View>);
 
 struct Committer<'a> {
     shared: &'a Shared,

@@ -5,14 +5,15 @@ use super::outline::Outline;
 use super::parcel::{Decode, Port};
 use super::sinks::AnySink;
 use super::spouts::AnySpout;
-use super::upgrade::StateForm;
 use super::watermarks::{TimeRules, TimedStep};
 use crate::changelog::ledger::StateId;
+use crate::changelog::shape::Shape;
 use crate::disk::Disk;
 use crate::error::Result;
 use crate::io::files::Desk;
 use crate::io::outside::StateContext;
 use crate::state::View;
+use crate::state::migrate::Convert;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -150,4 +151,17 @@ pub(crate) struct StepSpec {
     pub outlet: usize,
     /// For a step that ends its stage: where it sends to.
     pub target: Option<Port>,
+}
+
+pub(crate) type CheckRow = Box<dyn Fn(&[u8], &[u8]) -> Result<()> + Send + Sync>;
+
+/// What the job expects of a state's rows.
+pub(crate) struct StateForm {
+    pub shape: Shape,
+    /// The names of its Rust types. They only tell when to check the rows again.
+    pub types: &'static str,
+    /// Says whether a stored key and value fit those types. A schedule has none.
+    pub check: Option<CheckRow>,
+    /// From each earlier version to this one.
+    pub migrations: BTreeMap<u32, Convert>,
 }

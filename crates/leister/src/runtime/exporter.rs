@@ -1,6 +1,6 @@
 //! Writing the current rows of states to files: at a clean end, and meanwhile when following.
 
-use super::generation::{Failure, Message};
+use super::message::{Failure, Message};
 use super::shared::Shared;
 use crate::changelog::ledger::StateId;
 use crate::changelog::remote::Shipper;

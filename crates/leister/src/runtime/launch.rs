@@ -1,8 +1,8 @@
 //! What stays the same from a job's start to its end, even in a cluster whose members change.
 
 use super::dataflow::{Dataflow, Parts};
-use super::generation::Message;
 use super::layout::Layout;
+use super::message::Message;
 use super::options::Options;
 use super::peers::Peers;
 use super::publisher::Publisher;

@@ -2,7 +2,7 @@
 //! record.
 
 use super::dataflow::StepSpec;
-use super::generation::Halt;
+use super::halt::Halt;
 use super::letters::Reject;
 pub(crate) use super::outside::Outside;
 use super::parcel::{Parcel, Port};

@@ -1,7 +1,7 @@
 //! What the runtime does for a step that uses an outside state.
 
 use super::dataflow::Named;
-use super::generation::Halt;
+use super::halt::Halt;
 use super::peers::{Peers, PutBack};
 use super::shared::Shared;
 use crate::changelog::ledger::Entry;

@@ -1,7 +1,7 @@
 //! What the runtime asks of a cluster. A job in one process has no peers.
 
 use super::exchange::Transport;
-use super::generation::Halt;
+use super::halt::Halt;
 use super::spouts::{Batch, Note};
 use super::vote::{Counts, Vote};
 use super::watch::{Commit, Sighting};

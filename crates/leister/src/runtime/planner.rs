@@ -1,6 +1,7 @@
 //! The thread that asks the spouts for each next batch, and waits for input when there is none.
 
-use super::generation::{Failure, Halt, Message};
+use super::halt::Halt;
+use super::message::{Failure, Message};
 use super::outside;
 use super::shared::Shared;
 use super::spouts::{Batch, Input, Planning};
@@ -159,9 +160,10 @@ impl<'a> Planner<'a> {
         let is_fixed =
             |it: &Intent| (is_bound && is_next) || !it.inputs.is_empty() || it.flush.is_some();
         let stored = stored.filter(|it| is_fixed(it) || it.clock_ms >= self.shared.started_ms);
+        // With the clock held too, timers that keep setting new ones come to an end.
+        let reads_clock = stored.is_none() && (options.follow || !is_behind);
         let mut intent = stored.unwrap_or_else(|| {
-            // With the clock held too, timers that keep setting new ones come to an end.
-            let clock_ms = if is_behind && !options.follow { 0 } else { options.clock.now_ms() };
+            let clock_ms = if reads_clock { options.clock.now_ms() } else { 0 };
             let crowded = steps.iter().zip(&agendas).filter(|(_, agenda)| agenda.behind);
             let crowded =
                 crowded.map(|(step, agenda)| (step.name.clone(), agenda.crowded)).collect();
@@ -180,6 +182,10 @@ impl<'a> Planner<'a> {
         let takes_input = !is_behind && intent.flush.is_none();
         let Gathered { inputs, times, backlog, used_bytes, gaps, waiting, poll } =
             self.gather(&mut intent, allowance_bytes, takes_input)?;
+        if reads_clock {
+            // No record may be in a batch whose clock reading is from before it came.
+            intent.clock_ms = intent.clock_ms.max(options.clock.now_ms());
+        }
         let mut time = self.time.batch_time(times, &intent, &agendas);
         if inputs.iter().any(|input| !input.is_empty()) || !gaps.is_empty() {
             self.has_woken = false;

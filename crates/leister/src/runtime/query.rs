@@ -2,7 +2,7 @@
 //! each stage in turn, on one committed view, so a query never waits for a batch.
 
 use super::dataflow::{Source, Stage};
-use super::generation::Halt;
+use super::halt::Halt;
 use super::operator::{Flow, Step, Work};
 use super::parcel::Parcel;
 use super::shared::Shared;

@@ -1,8 +1,8 @@
 //! What all the threads of a job share.
 
 use super::dataflow::Dataflow;
-use super::generation::Message;
 use super::layout::Layout;
+use super::message::Message;
 use super::options::Options;
 use super::outside::Readers;
 use super::peers::Peers;

@@ -1,7 +1,8 @@
 //! The thread that runs the coordinator: it turns news into events, and carries out the actions.
 
-use super::generation::{Failure, Generation, Message};
+use super::generation::Generation;
 use super::launch::Launch;
+use super::message::{Failure, Message};
 use super::shared::Shared;
 use super::spouts::Batch;
 use super::vote::{Counts, Vote};

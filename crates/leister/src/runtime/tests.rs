@@ -1,10 +1,9 @@
 //! Whole jobs, under conditions that the public API cannot set up.
 
 use crate::aggregate::Count;
-use crate::disk::simulated::SimulatedDisk;
+use crate::disk::simulated::{Breakage, SimulatedDisk};
 use crate::testing::ScriptedSpout;
 use crate::{Backend, Options, Topology, files};
-use std::io::ErrorKind;
 use std::path::Path;
 use std::time::Duration;
 
@@ -29,7 +28,7 @@ fn published(disk: &SimulatedDisk) -> String {
 }
 
 #[test]
-fn output_and_state_are_exact_through_power_loss_and_a_full_disk() {
+fn output_and_state_are_exact_through_power_loss_and_a_faulty_disk() {
     let expected: String = (0..80).map(|number| format!("{number}\n")).collect();
     let topology = numbers_and_their_remainders();
     for seed in 0..150 {
@@ -46,9 +45,14 @@ fn output_and_state_are_exact_through_power_loss_and_a_full_disk() {
         };
         let mut seen = String::new();
         for _ in 0..4 {
-            disk.break_after(rng.u64(..45), ErrorKind::StorageFull);
+            disk.break_after(rng.u64(..45), rng.choice(Breakage::ALL).unwrap());
             if let Err(error) = topology.run(options(rng)) {
-                assert!(error.to_string().contains("free some space"), "seed {seed}: {error}");
+                assert!(
+                    ["free some space", "simulated"]
+                        .iter()
+                        .any(|it| error.to_string().contains(it)),
+                    "seed {seed}: {error}"
+                );
             }
             if rng.bool() {
                 disk.lose_power(rng);

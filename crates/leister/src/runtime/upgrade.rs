@@ -4,23 +4,9 @@ use super::dataflow::Parts;
 use crate::changelog::ledger::{Catalog, Item};
 use crate::changelog::shape::Shape;
 use crate::error::{Error, Result, contain};
-use crate::state::migrate::{Convert, Migration, Stamps, rows_after};
+use crate::state::migrate::{Migration, Stamps, rows_after};
 use crate::state::{EXPIRY, View};
-use std::collections::BTreeMap;
 use std::fmt::Display;
-
-pub(crate) type CheckRow = Box<dyn Fn(&[u8], &[u8]) -> Result<()> + Send + Sync>;
-
-/// What the job expects of a state's rows.
-pub(crate) struct StateForm {
-    pub shape: Shape,
-    /// The names of its Rust types. They only tell when to check the rows again.
-    pub types: &'static str,
-    /// Says whether a stored key and value fit those types. A schedule has none.
-    pub check: Option<CheckRow>,
-    /// From each earlier version to this one.
-    pub migrations: BTreeMap<u32, Convert>,
-}
 
 /// Changes whenever the types of the states may have.
 pub(super) fn program_id(parts: &Parts) -> u64 {

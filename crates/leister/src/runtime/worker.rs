@@ -2,8 +2,9 @@
 
 use super::dataflow::{Source, Stage};
 use super::exchange::{Connection, Exchange};
-use super::generation::{Failure, Halt, Message};
+use super::halt::Halt;
 use super::letters;
+use super::message::{Failure, Message};
 use super::operator::{Flow, Place, Step, Work};
 use super::parcel::{NOTES, Parcel};
 use super::shared::Shared;

@@ -9,6 +9,8 @@ mod budget;
 mod change;
 mod difference;
 mod edit;
+#[cfg(fuzzing)]
+pub(crate) mod fuzz;
 mod gaps;
 mod index;
 mod inspect;
@@ -18,12 +20,12 @@ mod reason;
 mod restore;
 mod rows;
 mod schedule;
-#[cfg(test)]
-mod simulation;
 mod status;
 mod storage;
 mod store;
 mod table;
+#[cfg(test)]
+mod tests;
 mod ttl;
 mod typed;
 mod untyped_row;

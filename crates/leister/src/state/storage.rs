@@ -195,7 +195,8 @@ impl Storage {
         let (wants_snapshot, mut changelog) =
             (wants_base || is_long(Self::is_long), self.changelog());
         let Some(store) = lock(&self.store).clone() else { return Ok(false) };
-        if background.flush.is_some() || (fullness == 0 && !wants_snapshot) {
+        let wants_store = background.is_store_behind && pace == Pace::Idle;
+        if background.flush.is_some() || (fullness == 0 && !wants_snapshot && !wants_store) {
             return Ok(background.flush.is_some() || background.snapshot.is_some());
         }
 

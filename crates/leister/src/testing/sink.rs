@@ -72,7 +72,12 @@ impl<T: Record> Sink<T> for CollectingSink<T> {
     /// The last txid that had records.
     type Position = u64;
 
-    fn stage(&self, records: &[T], staged: &mut Collecting<T>) -> Result<usize> {
+    fn stage(
+        &self,
+        records: &[T],
+        staged: &mut Collecting<T>,
+        _: &crate::BatchInfo,
+    ) -> Result<usize> {
         staged.0.extend_from_slice(records);
         Ok(size_of_val(records))
     }

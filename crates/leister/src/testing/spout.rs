@@ -57,7 +57,7 @@ impl<T: Record> Spout for ScriptedSpout<T> {
         if let Some(batch) = batches.get(next) {
             let size = batch.len().div_ceil(SPLITS).max(1);
             for start in (0..batch.len()).step_by(size) {
-                plan.add("script", (next, start..batch.len().min(start + size)));
+                plan.add_split("script", (next, start..batch.len().min(start + size)));
             }
             plan.set_position("script", next + 1);
             plan.add_backlog("script", (batches.len() - next - 1) as u64);

@@ -33,16 +33,23 @@ fn explain(failure: Failure) -> Error {
     if text.contains("NoSuchBucket") {
         return Error::usage("there is no such bucket; create it").refusal();
     }
+    // The rest of S3's answer may repeat the request's token.
+    let code = text.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<'));
+    let code = code.map(|(code, _)| code);
     // The failure of a listing has no kind.
     let is_refused = text.contains("403 Forbidden")
         || matches!(failure, Failure::PermissionDenied { .. } | Failure::Unauthenticated { .. });
-    if !is_refused {
-        return Error::unavailable(text);
-    }
-    // The rest of S3's answer may repeat the request's token.
-    let code = text.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<'));
-    let why = code.map_or(text.clone(), |(code, _)| format!("access is refused ({code})"));
-    Error::usage(format!("{why}; check the AWS_* variables and the bucket's policy")).refusal()
+    let remedy = "check the AWS_* variables and the bucket's policy";
+    Error::usage(match code {
+        Some(code @ ("ExpiredToken" | "InvalidToken")) => format!(
+            "access is refused ({code}); AWS_SESSION_TOKEN is read only once, so start the job again with a new one"
+        ),
+        Some(code) if is_refused => format!("access is refused ({code}); {remedy}"),
+        None if is_refused => format!("{text}; {remedy}"),
+        Some(code) => return Error::unavailable(format!("S3 answers {code}")),
+        None => return Error::unavailable(text),
+    })
+    .refusal()
 }
 
 impl Objects {
@@ -166,5 +173,14 @@ impl Bucket for Objects {
 impl Drop for Objects {
     fn drop(&mut self) {
         self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}
+
+#[test]
+fn no_answer_of_s3_shows_the_token() {
+    for (code, phrase) in [("ExpiredToken", "start the job again"), ("SlowDown", "SlowDown")] {
+        let answer = format!("400 Bad Request: <Code>{code}</Code><Token-0>secret</Token-0>");
+        let said = explain(Failure::Generic { store: "S3", source: answer.into() }).to_string();
+        assert!(said.contains(phrase) && !said.contains("secret"), "{said}");
     }
 }

@@ -43,8 +43,9 @@ impl SimulatedBucket {
         lock(&self.0).overwrites = true;
     }
 
+    /// Fences, which are tiny and stay for good, do not count.
     pub fn count(&self) -> usize {
-        lock(&self.0).objects.len()
+        lock(&self.0).objects.values().filter(|bytes| bytes.len() > 64).count()
     }
 
     fn call<T>(&self, call: impl FnOnce(&mut Inner) -> T) -> Result<T> {

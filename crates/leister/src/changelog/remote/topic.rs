@@ -32,6 +32,8 @@ use std::time::{Duration, Instant};
 
 /// Brokers take records of up to 1 MB unless they are told otherwise.
 const CHUNK_BYTES: usize = 512 << 10;
+/// The partition of the large objects' bytes.
+const CHUNKS: i32 = 1;
 const INLINE_BYTES: usize = 16 << 10;
 const REMOVALS: usize = 1000;
 
@@ -48,8 +50,6 @@ enum Object {
 pub(super) struct Topic {
     settings: Settings,
     name: String,
-    /// The partition of the chunks.
-    chunks: i32,
     inner: Mutex<Inner>,
 }
 
@@ -120,14 +120,17 @@ impl Topic {
     ) -> Result<Self> {
         let mut settings = Settings::new(servers)?;
         given.iter().try_for_each(|(key, value)| settings.set(key, value))?;
+        // A replica that is near may be behind.
+        settings.set("client.rack", "")?;
         let consumer = || settings.consumer(&format!("leister-changelog-{name}"), false, 16 << 20);
         let (index, admin) = (consumer()?, settings.client::<AdminClient<Reports>>(&[], &[])?);
         let options = AdminOptions::new().request_timeout(Some(PATIENCE));
         let (mut count, started) = (partition_count(&index, name)?, Instant::now());
         if count == 0 && create {
             let topic = NewTopic::new(name, 2, TopicReplication::Fixed(-1));
-            let made =
-                finish(admin.create_topics([&topic.set("cleanup.policy", "compact")], &options));
+            // The segment that is being written is never compacted.
+            let topic = topic.set("cleanup.policy", "compact").set("segment.bytes", "67108864");
+            let made = finish(admin.create_topics([&topic], &options));
             match made.map_err(|error| explain(&index, &error))?.pop() {
                 Some(Err((_, code))) if code != Code::TopicAlreadyExists => {
                     return Err(Error::usage(format!(
@@ -141,8 +144,10 @@ impl Topic {
                 count = partition_count(&index, name).unwrap_or(0);
             }
         }
-        if count == 0 {
-            return Err(Error::usage("there is no such topic"));
+        match count {
+            0 => return Err(Error::usage("there is no such topic")),
+            1 => return Err(Error::usage("the topic has one partition; give it 2")),
+            _ => {}
         }
         // A login may lack the right to look, and the pieces that expire are then found missing.
         let described = finish(admin.describe_configs([&ResourceSpecifier::Topic(name)], &options));
@@ -156,18 +161,15 @@ impl Topic {
                 "the topic has cleanup.policy={policy}, so Kafka would delete state; set it to compact"
             )));
         }
-        let (reader, chunks) = (
-            |consumer, partition| Reader { consumer, partition, next: None, read: 0 },
-            i32::from(count > 1),
-        );
+        let reader = |consumer, partition| Reader { consumer, partition, next: None, read: 0 };
         let (index, producers) = (reader(index, 0), [None, None]);
         let inner = Inner {
             index,
-            chunks: reader(consumer()?, chunks),
+            chunks: reader(consumer()?, CHUNKS),
             objects: BTreeMap::new(),
             producers,
         };
-        Ok(Self { settings, name: name.to_owned(), chunks, inner: Mutex::new(inner) })
+        Ok(Self { settings, name: name.to_owned(), inner: Mutex::new(inner) })
     }
 
     /// Reads the index up to its last committed record.
@@ -176,7 +178,7 @@ impl Topic {
         if index.read >= end {
             return Ok(());
         }
-        index.scan(&self.name, index.read.max(start), |record| {
+        let mut take = |record: &BorrowedMessage| {
             let name = record.key().and_then(|key| str::from_utf8(key).ok()).unwrap_or_default();
             match record.payload().map(value::decode) {
                 _ if name.contains('#') => {}
@@ -186,7 +188,14 @@ impl Topic {
                 None => _ = objects.remove(name),
             }
             Ok(record.offset() + 1 < end)
-        })?;
+        };
+        index.scan(&self.name, index.read.max(start), &mut take)?;
+        // A broker that has only just begun to lead can report an earlier end to a fetch. It gives
+        // no bounds until it has caught up.
+        if index.position().is_none_or(|position| position < end) {
+            index.bounds(&self.name).and_then(|_| index.stop())?;
+            index.scan(&self.name, index.read.max(start), &mut take)?;
+        }
         index.read = end;
         index.stop()
     }
@@ -241,6 +250,10 @@ impl Reader {
         bounds.map_err(|error| explain(&self.consumer, &error))
     }
 
+    fn position(&self) -> Option<i64> {
+        self.consumer.position().ok()?.elements().first()?.offset().to_raw()
+    }
+
     fn stop(&mut self) -> Result<()> {
         self.next = None;
         self.consumer.unassign().map_err(|error| explain(&self.consumer, &error))
@@ -279,7 +292,9 @@ impl Reader {
                         "records have been deleted from the topic ({error})"
                     )));
                 }
-                _ => {}
+                // After some of these, such as a failed checksum, the client would skip records.
+                Some(Err(error)) => return Err(failed(error)),
+                None => {}
             }
         }
         match is_going_on {
@@ -317,7 +332,7 @@ impl Bucket for Topic {
             };
             let chunks = || {
                 let mut all = object.chunk_keys(name).zip(bytes.chunks(CHUNK_BYTES));
-                all.try_for_each(|(key, chunk)| self.send(producer, self.chunks, &key, Some(chunk)))
+                all.try_for_each(|(key, chunk)| self.send(producer, CHUNKS, &key, Some(chunk)))
             };
             let index = || self.send(producer, 0, name, Some(&value::encode(&object)?));
             in_turn(producer, name, chunks, index)?;
@@ -339,7 +354,7 @@ impl Bucket for Topic {
         let (mut keys, mut bytes) = (object.chunk_keys(name).peekable(), Vec::new());
         let started = Instant::now();
         // The two partitions learn of a commit one after the other.
-        while keys.peek().is_some() && started.elapsed() < PATIENCE / 10 {
+        while keys.peek().is_some() && started.elapsed() < PATIENCE {
             inner.chunks.scan(&self.name, from, |record| {
                 if keys.next_if(|key| record.key() == Some(key.as_bytes())).is_some() {
                     bytes.extend_from_slice(record.payload().unwrap_or_default());
@@ -364,7 +379,7 @@ impl Bucket for Topic {
                 let chunks = || {
                     let all =
                         names.iter().filter_map(|name| Some(objects.get(name)?.chunk_keys(name)));
-                    all.flatten().try_for_each(|key| self.send(producer, self.chunks, &key, None))
+                    all.flatten().try_for_each(|key| self.send(producer, CHUNKS, &key, None))
                 };
                 in_turn(producer, &names[0], index, chunks)?;
                 names.iter().for_each(|name| drop(objects.remove(name)));

@@ -97,10 +97,13 @@ impl CsvColumns {
 
     /// Where a row that looks like a header could also be a record whose text equals those names.
     fn number_in_place_of_name(&self, cells: &[String]) -> Option<usize> {
-        let (places, is_text) = (self.places(cells), |at| self.kinds.get(at) == Some(&CellKind::Text));
+        let (places, is_text) =
+            (self.places(cells), |at| self.kinds.get(at) == Some(&CellKind::Text));
         let mut columns = places.iter().enumerate();
-        let may_be_record = cells.len() == places.len() && places.iter().flatten().all(|&at| is_text(at));
-        let found = columns.find(|&(at, place)| may_be_record && place.is_none() && has_number(&cells[at..=at]));
+        let may_be_record =
+            cells.len() == places.len() && places.iter().flatten().all(|&at| is_text(at));
+        let found = columns
+            .find(|&(at, place)| may_be_record && place.is_none() && has_number(&cells[at..=at]));
         found.map(|(at, _)| at)
     }
 

@@ -6,6 +6,7 @@ use super::listing::{FileId, Seen, show};
 use super::position::{Bytes, FilePosition, SAMPLE_BYTES, changed, is_plain, path_bytes};
 use super::text_line::TOO_LONG;
 use crate::error::{Error, Result};
+use crate::io::spout::Plan;
 use memchr::{memchr, memrchr};
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
@@ -48,6 +49,8 @@ pub(super) struct Limits {
     /// Whether a last line with no newline counts.
     pub take_open_line: bool,
 }
+
+pub(super) type FilePlan<'a> = Plan<'a, FilePosition, FileSplit>;
 
 impl Limits {
     /// Small batches are cut finer, so that every worker still gets some.

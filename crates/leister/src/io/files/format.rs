@@ -6,14 +6,29 @@ use std::fmt::Display;
 use std::io::Write;
 
 /// A file format that can hold records of type `T`.
-pub trait Format<T>: sealed::Named {
-    #[doc(hidden)]
-    fn encode(&self, records: &[T], out: &mut Vec<u8>) -> Result<()>;
+pub trait Format<T>: sealed::Encode<T> {}
+
+impl<T, F: sealed::Encode<T>> Format<T> for F {}
+
+/// One row of an export: `key,value` in CSV, and `{"key":…,"value":…}` in JSON.
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct ExportRow<K, V> {
+    /// The state's key.
+    pub key: K,
+    /// Its value.
+    pub value: V,
 }
 
 pub(crate) mod sealed {
     use crate::error::Result;
     use std::io::{Read, Write};
+
+    /// How a format writes records. It is no part of the public API.
+    pub trait Encode<T>: Named {
+        /// Appends them.
+        fn encode(&self, records: &[T], out: &mut Vec<u8>) -> Result<()>;
+    }
 
     /// What a format is, whatever its records. It is no part of the public API.
     pub trait Named: Send + Sync + 'static {
@@ -72,7 +87,7 @@ impl sealed::Named for PlainText {
     }
 }
 
-impl<T: Serialize> Format<T> for Csv {
+impl<T: Serialize> sealed::Encode<T> for Csv {
     fn encode(&self, records: &[T], out: &mut Vec<u8>) -> Result<()> {
         let mut writer =
             csv::WriterBuilder::new().has_headers(false).flexible(true).from_writer(out);
@@ -85,7 +100,7 @@ impl<T: Serialize> Format<T> for Csv {
     }
 }
 
-impl<T: Serialize> Format<T> for JsonLines {
+impl<T: Serialize> sealed::Encode<T> for JsonLines {
     fn encode(&self, records: &[T], out: &mut Vec<u8>) -> Result<()> {
         for (index, record) in records.iter().enumerate() {
             serde_json::to_writer(&mut *out, record).map_err(|error| {
@@ -97,7 +112,7 @@ impl<T: Serialize> Format<T> for JsonLines {
     }
 }
 
-impl<T: Display> Format<T> for PlainText {
+impl<T: Display> sealed::Encode<T> for PlainText {
     fn encode(&self, records: &[T], out: &mut Vec<u8>) -> Result<()> {
         for (index, record) in records.iter().enumerate() {
             let start = out.len();

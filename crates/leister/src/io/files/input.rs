@@ -1,13 +1,13 @@
 //! The spout for files, in any format.
 
-use super::cut::{FileSplit, Limits, SPLIT_BYTES, cut, has_open_line_grown, tail_hash};
+use super::cut::{FilePlan, FileSplit, Limits, SPLIT_BYTES, cut, has_open_line_grown, tail_hash};
 use super::decoder::{self, Decoder, Piece};
 use super::listing::{self, FileId, Seen, show, siblings};
 use super::packed::{self, Unpacker};
 use super::position::{Bytes, FilePosition, changed};
 use super::rotation::{Match, is_rotated_name, match_files};
 use crate::error::Result;
-use crate::io::spout::{Origin, Plan, Replay, Spout, SpoutContext};
+use crate::io::spout::{Origin, Replay, Spout, SpoutContext};
 use crate::io::{BatchInfo, Emitter};
 use crate::sync::lock;
 use std::collections::{BTreeMap, HashSet};
@@ -42,7 +42,6 @@ pub struct Input<F> {
 
 /// A split's end and hash, which tell whether its file is still the same.
 type KnownBy = (u64, u64);
-pub(super) type FilePlan<'a> = Plan<'a, FilePosition, FileSplit>;
 
 impl<F> Input<F> {
     pub(crate) fn new(path: &Path, format: F) -> Self {
@@ -279,7 +278,7 @@ impl<F: Decoder> Input<F> {
             ));
             position.open_line = false;
         }
-        let has_more = cut(position, file, limits, &mut |split| plan.add(name, split))?;
+        let has_more = cut(position, file, limits, &mut |split| plan.add_split(name, split))?;
         if limits.take_open_line && position.offset == file.len && position.leaves_array_open()? {
             let path = show(&file.path);
             plan.report_gap(format!(

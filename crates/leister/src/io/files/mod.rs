@@ -24,8 +24,12 @@ pub(crate) mod csv_layout;
 mod cut;
 pub(crate) mod decoder;
 mod feed;
+pub(crate) mod flat_json;
+mod flat_serde;
 pub(crate) mod format;
 pub(crate) mod framing;
+#[cfg(fuzzing)]
+pub(crate) mod fuzz;
 mod input;
 pub(crate) mod json_input;
 mod lines;
@@ -40,12 +44,13 @@ pub(crate) mod text_line;
 pub(crate) mod unpack;
 
 pub use csv_input::CsvRecords;
-pub use format::{Csv, Format, JsonLines, PlainText};
+pub use format::{Csv, ExportRow, Format, JsonLines, PlainText};
 pub use input::Input;
 pub use json_input::JsonRecords;
 pub use lines::Lines;
 pub(crate) use output::Desk;
 pub use output::Output;
+pub use stdin::stdin;
 
 use crate::codec::Record;
 use serde::de::DeserializeOwned;

@@ -31,7 +31,7 @@ const DRAFT: &str = ".draft-";
 #[derive(Clone, Debug)]
 pub struct Output<F> {
     folder: PathBuf,
-    format: F,
+    pub(crate) format: F,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -214,7 +214,7 @@ impl<T, F: Format<T>> Sink<T> for Output<F> {
     type Staged = Vec<u8>;
     type Position = OutputPosition;
 
-    fn stage(&self, records: &[T], staged: &mut Vec<u8>) -> Result<usize> {
+    fn stage(&self, records: &[T], staged: &mut Vec<u8>, _: &crate::BatchInfo) -> Result<usize> {
         let before = staged.len();
         self.format.encode(records, staged)?;
         Ok(staged.len() - before)

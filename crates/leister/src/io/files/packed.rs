@@ -1,11 +1,10 @@
 //! Files that can only be read from their start. The planner unpacks them, batch by batch, and the
 //! workers parse the pieces. A restart unpacks again up to the position.
 
-use super::cut::{FileSplit, Limits, tail_hash};
+use super::cut::{FilePlan, FileSplit, Limits, tail_hash};
 use super::decoder::{self, Decoder};
 use super::feed::{Block, Feed};
 use super::framing::Framing;
-use super::input::FilePlan;
 use super::listing::{FileId, Seen, show};
 use super::position::{Bytes, FilePosition, Progress, SAMPLE_BYTES, changed};
 use super::rotation::is_rotated_name;
@@ -161,7 +160,7 @@ impl Unpacker {
             let (path, layout) = (file.path.clone(), layout.clone());
             let (end, tail_hash) = (progress.offset, tail_hash(&bytes));
             let (unpacked_line, held) = (Some(line), Some(Arc::new(bytes)));
-            plan.add(
+            plan.add_split(
                 name,
                 FileSplit {
                     path,

@@ -160,7 +160,7 @@ impl<F: Decoder> Spout for Stdin<F> {
             };
             taken += split.0.bytes.len() as u64;
             lock(&self.held).insert(number, split);
-            plan.add(NAME, number);
+            plan.add_split(NAME, number);
             plan.set_position(NAME, number + 1);
         }
         plan.add_backlog(NAME, u64::from(taken >= bytes || limits.lines == Some(0)));

@@ -27,7 +27,7 @@
 //!         let from = plan.position("numbers").copied().unwrap_or(0);
 //!         let to = self.0.min(from + plan.max_records());
 //!         if from < to {
-//!             plan.add("numbers", from..to);
+//!             plan.add_split("numbers", from..to);
 //!             plan.set_position("numbers", to);
 //!             plan.add_backlog("numbers", self.0 - to);
 //!         }
@@ -52,7 +52,6 @@ mod partitioned;
 mod plan;
 mod queue;
 
-pub use super::files::stdin::stdin;
 pub use partitioned::{Extent, PartitionedSpout, partitioned};
 pub use plan::Plan;
 pub(crate) use plan::{Ahead, Allowance, Report};

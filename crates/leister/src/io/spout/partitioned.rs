@@ -1,6 +1,6 @@
 //! The partitioned form of a spout, whose positions are kept for it.
 
-use super::{Origin, Plan, Replay, Spout};
+use super::{Origin, Plan, Replay, Spout, SpoutContext};
 use crate::codec::{Data, Record};
 use crate::error::{Error, Result};
 use crate::io::{BatchInfo, Emitter};
@@ -26,7 +26,7 @@ pub trait PartitionedSpout: Send + Sync + 'static {
     fn replay(&self) -> Replay;
 
     /// The names of the partitions there are now. A new one is read from its start.
-    fn partitions(&self) -> Result<Vec<String>>;
+    fn partitions(&self, context: &SpoutContext) -> Result<Vec<String>>;
 
     /// How far a batch of at most `max_records` reaches from `from` (`None` is the start), or
     /// `None` if there is nothing new.
@@ -35,6 +35,7 @@ pub trait PartitionedSpout: Send + Sync + 'static {
         partition: &str,
         from: Option<&Self::Position>,
         max_records: u64,
+        context: &SpoutContext,
     ) -> Result<Option<Extent<Self::Position>>>;
 
     /// Emits the records between two positions.
@@ -44,6 +45,7 @@ pub trait PartitionedSpout: Send + Sync + 'static {
         from: Option<&Self::Position>,
         to: &Self::Position,
         out: &mut Emitter<Self::Record>,
+        batch: &BatchInfo,
     ) -> Result<()>;
 
     /// Some of the records between two positions as the source has them, for dead letters to hold.
@@ -64,6 +66,15 @@ pub trait PartitionedSpout: Send + Sync + 'static {
         let _ = (partition, position);
         Ok(())
     }
+
+    /// Checks the spout's settings, before the job writes anything.
+    fn open(&self, context: &SpoutContext) -> Result<()> {
+        let _ = context;
+        Ok(())
+    }
+
+    /// Lets go of what the run needed, such as connections. A crash skips the call.
+    fn close(&self) {}
 
     /// What it reads; see [`Spout::location`].
     fn location(&self) -> String {
@@ -126,7 +137,7 @@ impl<S: PartitionedSpout> Spout for Partitioned<S> {
     }
 
     fn plan(&self, plan: &mut Plan<S::Position, Self::Split>) -> Result<()> {
-        let mut partitions = self.spout.partitions()?;
+        let mut partitions = self.spout.partitions(plan.context())?;
         partitions.sort();
         partitions.dedup();
         let max_records = plan.max_records_among(partitions.len());
@@ -141,7 +152,7 @@ impl<S: PartitionedSpout> Spout for Partitioned<S> {
                 continue;
             }
             let from = plan.position(&partition).cloned();
-            match self.spout.extent(&partition, from.as_ref(), max_records) {
+            match self.spout.extent(&partition, from.as_ref(), max_records, plan.context()) {
                 Ok(Some(Extent { backlog, .. })) if plan.is_ahead(&partition) => {
                     plan.add_backlog(&partition, backlog.saturating_add(1));
                     plan.report.unused_bytes += share_bytes;
@@ -149,7 +160,7 @@ impl<S: PartitionedSpout> Spout for Partitioned<S> {
                 Ok(Some(Extent { to, backlog })) => {
                     plan.set_position(&partition, to.clone());
                     plan.add_backlog(&partition, backlog);
-                    plan.add(&partition, (partition.clone(), from, to));
+                    plan.add_split(&partition, (partition.clone(), from, to));
                 }
                 Ok(None) => drop(lock(&self.failed).remove(&partition)),
                 Err(error) if self.set_aside(&partition, &error) => {
@@ -169,9 +180,9 @@ impl<S: PartitionedSpout> Spout for Partitioned<S> {
         &self,
         (partition, from, to): &Self::Split,
         out: &mut Emitter<S::Record>,
-        _: &BatchInfo,
+        batch: &BatchInfo,
     ) -> Result<()> {
-        self.spout.read(partition, from.as_ref(), to, out).map_err(|error| {
+        self.spout.read(partition, from.as_ref(), to, out, batch).map_err(|error| {
             if self.set_aside(partition, &error) {
                 lock(&self.unreadable).insert(partition.clone());
             }
@@ -179,6 +190,14 @@ impl<S: PartitionedSpout> Spout for Partitioned<S> {
         })?;
         lock(&self.failed).remove(partition);
         Ok(())
+    }
+
+    fn open(&self, context: &SpoutContext) -> Result<()> {
+        self.spout.open(context)
+    }
+
+    fn close(&self) {
+        self.spout.close();
     }
 
     fn location(&self) -> String {

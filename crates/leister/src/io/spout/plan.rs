@@ -85,7 +85,7 @@ impl<'a, P, S> Plan<'a, P, S> {
     }
 
     /// Adds a split of a partition to the batch.
-    pub fn add(&mut self, partition: &str, split: S) {
+    pub fn add_split(&mut self, partition: &str, split: S) {
         match self.report.splits.last_mut() {
             Some((last, count)) if last == partition => *count += 1,
             _ => self.report.splits.push((partition.to_owned(), 1)),

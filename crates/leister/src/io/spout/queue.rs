@@ -31,6 +31,7 @@ pub trait QueueSpout: Send + 'static {
         &mut self,
         max_records: u64,
         records: &mut Vec<Self::Record>,
+        context: &SpoutContext,
     ) -> Result<Option<Self::Receipt>>;
 
     /// A record as a dead letter should hold it.
@@ -83,7 +84,8 @@ impl<Q: QueueSpout> Spout for Queue<Q> {
         let is_new = !lock(&self.held).contains_key(&number);
         if is_new {
             let mut records = Vec::new();
-            let Some(receipt) = source.take(plan.max_records(), &mut records)? else {
+            let Some(receipt) = source.take(plan.max_records(), &mut records, plan.context())?
+            else {
                 return Ok(());
             };
             plan.expect_more();
@@ -96,7 +98,7 @@ impl<Q: QueueSpout> Spout for Queue<Q> {
         }
         let count = lock(&self.held).get(&number).map_or(0, |held| held.records.len());
         for start in (0..count).step_by(SPLIT_RECORDS) {
-            plan.add(PARTITION, (number, start..count.min(start + SPLIT_RECORDS)));
+            plan.add_split(PARTITION, (number, start..count.min(start + SPLIT_RECORDS)));
         }
         plan.set_position(PARTITION, number + 1);
         Ok(())

@@ -6,7 +6,7 @@ use super::term::Term;
 use crate::changelog::ledger::Entry;
 use crate::error::{Error, Result, SentError};
 use crate::network::Wire;
-use crate::runtime::generation::Halt;
+use crate::runtime::halt::Halt;
 use crate::runtime::outside;
 use crate::runtime::peers::PutBack;
 use crate::runtime::shared::Shared;

@@ -9,7 +9,7 @@ use crate::changelog::remote::{Remote, Shipper, Wanted, fetch_portion};
 use crate::codec::key::{GroupSet, KEY_GROUPS};
 use crate::error::{Error, ErrorKind, Result, contain};
 use crate::network::{Link, SILENCE, Seat, Seats, Wire, Wires};
-use crate::runtime::generation::{Failure, Message};
+use crate::runtime::message::{Failure, Message};
 use crate::runtime::peers::Peers;
 use crate::runtime::{catalog, supervisor, upgrade};
 use crate::state::{Storage, status_json};

@@ -6,7 +6,7 @@ use super::term::Term;
 use crate::error::{Error, Result};
 use crate::network::{SILENCE, Wire, Wires};
 use crate::runtime::exchange::{self, Transport};
-use crate::runtime::generation::Halt;
+use crate::runtime::halt::Halt;
 use crate::sync::lock;
 use std::collections::BTreeMap;
 use std::io::{self, Read, Write};

@@ -17,6 +17,10 @@ fn span(ms: u64) -> humantime::FormattedDuration {
     humantime::format_duration(Duration::from_millis(if ms < 1000 { ms } else { ms / 1000 * 1000 }))
 }
 
+fn moment(ms: i64) -> String {
+    jiff::Timestamp::from_millisecond(ms).map_or_else(|_| clock::show(ms), |it| it.to_string())
+}
+
 impl Launch {
     fn ending(&self) -> Option<Reason> {
         Some(match self.progress.outcome()? {
@@ -180,7 +184,7 @@ impl Inquiry<'_> {
     fn time(&self, step: &TimedStep) -> Option<Reason> {
         let (agenda, parts) = (self.ledger.agendas.get(&step.name)?, &self.shared.dataflow.parts);
         let due = agenda.first_timer.filter(|&due| due > agenda.watermark)?;
-        let waits = format!("The step {:?} has results due at {}", step.name, clock::show(due));
+        let waits = format!("The step {:?} has results due at {}", step.name, moment(due));
         if step.by_clock {
             return Some(Reason::new(
                 "clock",
@@ -194,7 +198,7 @@ impl Inquiry<'_> {
                 .filter(|(_, time)| time.active)
                 .map(move |(name, time)| (time.watermark, spout, name))
         });
-        let at = |time| if time == NO_TIME { "its start".into() } else { clock::show(time) };
+        let at = |time| if time == NO_TIME { "its start".into() } else { moment(time) };
         let Some((time, spout, partition)) = partitions.min() else {
             let what = format!(
                 "{waits}, but every partition is idle, so its watermark stays at {}.",

@@ -37,7 +37,8 @@ fn draw(
     chart
         .configure_mesh()
         .disable_x_mesh()
-        .max_light_lines(0)
+        .max_light_lines(1)
+        .light_line_style(TRANSPARENT)
         .x_labels(5)
         .y_labels(4)
         .axis_style(TRANSPARENT)

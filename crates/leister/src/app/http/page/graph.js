@@ -3,7 +3,7 @@
 /** @typedef {{name: string, kind: string, book: string, inputs: number[]}} Block */
 /** @typedef {{taken?: number, given?: number}} Rates Records a second. */
 
-const BOX = { width: 138, height: 66, across: 166, down: 84 };
+const BOX = { width: 156, height: 66, across: 184, down: 84 };
 
 /** @param {string} tag @param {Record<string, string | number>} attributes @param {(string | Node)[]} children */
 function shape(tag, attributes, ...children) {
@@ -34,7 +34,7 @@ function arrange(blocks) {
 
 /** @param {Block} block */
 function shortName(block) {
-  const name = block.name.replace(/^(spout|step|state|sink|export) /, "").replace(/ at .*\//, " ").replaceAll('"', "");
+  const name = block.name.replace(/^(spout|step|state|sink|export) /, "").replace(/ at .*\//, " ").replaceAll('"', "").replace(/^the /, "");
   const plain = name.replace(/-[0-9a-f]{8}$/, "");
   return plain.length > 17 ? `${plain.slice(0, 16)}…` : plain;
 }

@@ -1,4 +1,4 @@
-//! Seeded simulations of tables, commits, flushes, snapshots and recovery against a naive model.
+//! Tables, commits, flushes and snapshots on the real stores, against a naive model.
 
 use super::*;
 use crate::changelog::Recovered;
@@ -11,7 +11,6 @@ use crate::disk::simulated::SimulatedDisk;
 use crate::error::Result;
 use fastrand::Rng;
 use std::collections::{BTreeMap, VecDeque};
-use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -38,17 +37,6 @@ fn catalog() -> Catalog {
 fn start(disk: &Disk, root: &Path, backend: Backend) -> Result<Arc<Storage>> {
     let recovered = Recovered::open(disk.clone(), root, "job", false)?;
     Storage::start(recovered, None, &catalog(), &[], backend, BUDGET, |_| Ok(()))
-}
-
-fn start_on(bucket: &SimulatedBucket, disk: &Disk) -> Result<Arc<Storage>> {
-    let mut recovered = Recovered::open(disk.clone(), Path::new("/state"), "job", false)?;
-    let mut shipper = Some(Shipper::take_over(bucket.remote(), &mut recovered, false)?);
-    let (seeded, budget) =
-        (shipper.take_if(|it| it.has_base()), Budget { changelog_slack_bytes: 400_000, ..BUDGET });
-    let storage =
-        Storage::start(recovered, seeded, &catalog(), &[], Backend::Memory, budget, |_| Ok(()))?;
-    let seed = |shipper| storage.recorder().seed(shipper, storage.view().runs(&catalog())?);
-    shipper.map_or(Ok(()), seed).map(|()| storage)
 }
 
 fn rows(storage: &Storage) -> Vec<(i32, String)> {
@@ -124,51 +112,6 @@ impl History {
     }
 }
 
-/// Returns the last txid.
-fn simulate(seed: u64, simulated: &SimulatedDisk) -> usize {
-    let (rng, disk, root) = (&mut Rng::with_seed(seed), simulated.disk(), Path::new("/state"));
-    let mut history = History::default();
-    for round in 0..8 {
-        let healthy = round == 7;
-        match healthy {
-            true => simulated.heal(),
-            false => simulated.break_after(rng.u64(..70), ErrorKind::StorageFull),
-        }
-        let outcome = start(&disk, root, Backend::Memory).and_then(|storage| {
-            history.resume(rng, &storage, 12)?;
-            storage.recorder().seal()
-        });
-        if let Err(error) = outcome {
-            assert!(
-                !healthy && error.to_string().contains("free some space"),
-                "seed {seed}: {error}"
-            );
-        }
-        // Otherwise only the process died, and what it wrote is still in the page cache.
-        if rng.bool() {
-            simulated.lose_power(rng);
-        }
-    }
-    history.acknowledged
-}
-
-#[test]
-fn no_commit_is_lost_or_torn_by_power_loss_or_a_full_disk() {
-    let commits: usize = (0..60).map(|seed| simulate(seed, &SimulatedDisk::default())).sum();
-    assert!(commits > 1500, "only {commits} commits");
-    assert_eq!(simulate(7, &SimulatedDisk::default()), simulate(7, &SimulatedDisk::default()));
-}
-
-#[test]
-#[should_panic]
-fn the_simulation_notices_a_missing_fsync() {
-    for seed in 0..60 {
-        let disk = SimulatedDisk::default();
-        disk.skip_file_syncs();
-        simulate(seed, &disk);
-    }
-}
-
 #[test]
 fn state_stays_whole_across_restarts_backends_and_a_lost_store() {
     let (rng, dir, mut history) =
@@ -190,63 +133,12 @@ fn state_stays_whole_across_restarts_backends_and_a_lost_store() {
     }
 }
 
-/// Machines take over from one another, and those before them wake up and try to commit.
-fn simulate_takeovers(seed: u64) -> usize {
-    let (rng, bucket) = (&mut Rng::with_seed(seed), SimulatedBucket::new(seed));
-    let (mut history, mut machines) =
-        (History::default(), [(); 3].map(|()| (SimulatedDisk::default(), None::<Arc<Storage>>)));
-    for round in 0..10 {
-        let (at, healthy) = (rng.usize(..3), round == 9);
-        let (disk, running) = &mut machines[at];
-        running.take().inspect(|storage| storage.close());
-        match rng.u8(..3) {
-            0 => *disk = SimulatedDisk::default(),
-            1 => disk.lose_power(rng),
-            _ => {}
-        }
-        disk.heal();
-        if !healthy && rng.bool() {
-            disk.break_after(rng.u64(..120), ErrorKind::StorageFull);
-        }
-        bucket.fail_one_in(if healthy { 0 } else { 40 });
-        let outcome = start_on(&bucket, &disk.disk()).and_then(|storage| {
-            history.resume(rng, running.insert(storage), 14)?;
-            running
-                .take_if(|_| rng.u8(..4) == 0)
-                .map_or(Ok(()), |storage| storage.recorder().seal())
-        });
-        if let Err(error) = &outcome {
-            let is_planted = ["free some space", "simulated outage"]
-                .iter()
-                .any(|it| error.to_string().contains(it));
-            assert!(!healthy && is_planted, "seed {seed}: {error}");
-            running.take().inspect(|storage| storage.close());
-            continue;
-        }
-        for (_, (_, paused)) in
-            machines.iter_mut().enumerate().filter(|(other, _)| *other != at && rng.bool())
-        {
-            let Some(paused) = paused.take() else { continue };
-            let record = CommitRecord { txid: paused.view().txid + 1, ..Default::default() };
-            let refusal = paused.commit(record, Vec::new(), &Default::default()).unwrap_err();
-            assert!(refusal.to_string().contains("has taken over"), "seed {seed}: {refusal}");
-            paused.close();
-        }
-    }
-    assert!(bucket.count() < 25, "seed {seed}: clean-up has left {} objects", bucket.count());
-    history.acknowledged
-}
-
-#[test]
-fn no_commit_is_lost_to_a_faulty_object_store_a_lost_disk_or_a_writer_that_wakes_up() {
-    let commits: usize = (0..40).map(simulate_takeovers).sum();
-    assert!(commits > 2000, "only {commits} commits");
-}
-
 #[test]
 fn a_store_that_ignores_conditions_is_refused() {
     let bucket = SimulatedBucket::new(0);
     bucket.overwrite();
-    let refusal = start_on(&bucket, &SimulatedDisk::default().disk()).err().unwrap();
+    let folder =
+        Recovered::open(SimulatedDisk::default().disk(), Path::new("/state"), "job", false);
+    let refusal = Shipper::take_over(bucket.remote(), &mut folder.unwrap(), false).err().unwrap();
     assert!(refusal.to_string().contains("cannot keep a second writer out"));
 }

@@ -1,0 +1,247 @@
+//! A job's own type from [flat JSON](super::flat_json).
+
+use super::flat_json::{FlatMembers, FlatValue, Miss};
+use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, MapAccess, Visitor};
+use std::fmt;
+
+#[inline(always)]
+pub(super) fn read<'a, T: Deserialize<'a>>(record: &'a str) -> Result<T, Miss> {
+    let mut object = Object { members: FlatMembers::of(record)?, value: None };
+    let found = T::deserialize(&mut object)?;
+    if object.members.has_ended() && object.value.is_none() { Ok(found) } else { Err(Miss) }
+}
+
+impl fmt::Display for Miss {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the record is not flat JSON")
+    }
+}
+
+impl std::error::Error for Miss {}
+
+impl de::Error for Miss {
+    fn custom<T>(_: T) -> Self {
+        Self
+    }
+}
+
+/// Methods of a deserializer that all have one body.
+macro_rules! methods {
+    ($this:ident, $visitor:ident => $body:expr; $($method:ident($($ty:ty),*))*) => {$(
+        #[inline(always)]
+        fn $method<V: Visitor<'de>>($this, $(_: $ty,)* $visitor: V) -> Result<V::Value, Miss> {
+            $body
+        }
+    )*};
+}
+
+type Names = &'static [&'static str];
+
+/// What neither a whole record nor a name is ever read as here.
+macro_rules! miss_the_rest {
+    () => {
+        methods! { self, _visitor => Err(Miss);
+            deserialize_bool() deserialize_i8() deserialize_i16() deserialize_i32() deserialize_i64()
+            deserialize_u8() deserialize_u16() deserialize_u32() deserialize_u64() deserialize_f32()
+            deserialize_f64() deserialize_char() deserialize_bytes() deserialize_byte_buf()
+            deserialize_option() deserialize_unit() deserialize_unit_struct(&'static str)
+            deserialize_newtype_struct(&'static str) deserialize_seq() deserialize_tuple(usize)
+            deserialize_tuple_struct(&'static str, usize) deserialize_enum(&'static str, Names)
+            deserialize_ignored_any()
+        }
+    };
+}
+
+struct Object<'a> {
+    members: FlatMembers<'a>,
+    /// That of the last name, until it is taken.
+    value: Option<FlatValue<'a>>,
+}
+
+impl<'de> Deserializer<'de> for &mut Object<'de> {
+    type Error = Miss;
+
+    methods! { self, visitor => visitor.visit_map(self);
+        deserialize_any() deserialize_map() deserialize_struct(&'static str, Names)
+    }
+    methods! { self, _visitor => Err(Miss); deserialize_str() deserialize_string() deserialize_identifier() }
+    miss_the_rest!();
+}
+
+impl<'de> MapAccess<'de> for Object<'de> {
+    type Error = Miss;
+
+    #[inline(always)]
+    fn next_key_seed<S: DeserializeSeed<'de>>(
+        &mut self,
+        seed: S,
+    ) -> Result<Option<S::Value>, Miss> {
+        if self.value.is_some() {
+            return Err(Miss);
+        } else if self.members.has_ended() {
+            return Ok(None);
+        }
+        let (name, value) = self.members.take()?;
+        self.value = Some(value);
+        seed.deserialize(Name(name)).map(Some)
+    }
+
+    #[inline(always)]
+    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Miss> {
+        seed.deserialize(Value(self.value.take().ok_or(Miss)?))
+    }
+
+    // The provided forms of these two are not inlined, which keeps the members out of registers.
+    #[inline(always)]
+    fn next_key<K: Deserialize<'de>>(&mut self) -> Result<Option<K>, Miss> {
+        self.next_key_seed(std::marker::PhantomData)
+    }
+
+    #[inline(always)]
+    fn next_value<T: Deserialize<'de>>(&mut self) -> Result<T, Miss> {
+        self.next_value_seed(std::marker::PhantomData)
+    }
+}
+
+struct Name<'a>(&'a str);
+
+impl<'de> Deserializer<'de> for Name<'de> {
+    type Error = Miss;
+
+    methods! { self, visitor => visitor.visit_borrowed_str(self.0);
+        deserialize_any() deserialize_str() deserialize_string() deserialize_identifier()
+    }
+    methods! { self, _visitor => Err(Miss); deserialize_map() deserialize_struct(&'static str, Names) }
+    miss_the_rest!();
+}
+
+struct Value<'a>(FlatValue<'a>);
+
+#[inline(never)]
+fn parse<'de, T>(
+    json: &'de str,
+    read: impl FnOnce(
+        &mut serde_json::Deserializer<serde_json::de::StrRead<'de>>,
+    ) -> serde_json::Result<T>,
+) -> Result<T, Miss> {
+    let mut parser = serde_json::Deserializer::from_str(json);
+    read(&mut parser).and_then(|value| parser.end().map(|()| value)).map_err(|_| Miss)
+}
+
+/// Methods that try one quick way, and otherwise ask `serde_json`.
+macro_rules! quickly {
+    ($quick:ident => $visit:ident: $($method:ident)*) => {$(
+        #[inline(always)]
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Miss> {
+            match self.0.$quick() {
+                Some(found) => visitor.$visit(found),
+                None => parse(self.0.raw(), |parser| parser.$method(visitor)),
+            }
+        }
+    )*};
+    ($($method:ident($($argument:ident: $ty:ty),*))*) => {$(
+        fn $method<V: Visitor<'de>>(self, $($argument: $ty,)* visitor: V) -> Result<V::Value, Miss> {
+            parse(self.0.raw(), |parser| parser.$method($($argument,)* visitor))
+        }
+    )*};
+}
+
+impl<'de> Deserializer<'de> for Value<'de> {
+    type Error = Miss;
+
+    quickly! { natural => visit_u64:
+        deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64
+        deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64
+    }
+    quickly! { string => visit_borrowed_str:
+        deserialize_any deserialize_str deserialize_string deserialize_identifier
+    }
+    quickly! {
+        deserialize_bool() deserialize_i128() deserialize_u128() deserialize_f32() deserialize_f64()
+        deserialize_char() deserialize_bytes() deserialize_byte_buf() deserialize_unit()
+        deserialize_unit_struct(name: &'static str) deserialize_newtype_struct(name: &'static str)
+        deserialize_seq() deserialize_tuple(len: usize) deserialize_map()
+        deserialize_tuple_struct(name: &'static str, len: usize)
+        deserialize_struct(name: &'static str, fields: Names)
+        deserialize_enum(name: &'static str, variants: Names)
+    }
+
+    #[inline(always)]
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Miss> {
+        if self.0.raw().trim_ascii() == "null" {
+            visitor.visit_none()
+        } else {
+            visitor.visit_some(self)
+        }
+    }
+
+    #[inline(always)]
+    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Miss> {
+        self.0.check().and_then(|()| visitor.visit_unit())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde::Deserialize;
+    use serde_json::Value;
+    use std::fmt::Debug;
+
+    #[derive(Debug, Deserialize, PartialEq)]
+    struct Some3 {
+        a: Option<u64>,
+        bb: Option<String>,
+        #[serde(alias = "é")]
+        a_long_name: Option<Value>,
+    }
+
+    /// Says whether the short cut took the record.
+    fn agrees<T: for<'a> Deserialize<'a> + Debug + PartialEq>(record: &str) -> bool {
+        let compare =
+            |found| assert_eq!(Some(found), serde_json::from_str(record).ok(), "{record}");
+        super::read::<T>(record).map(compare).is_ok()
+    }
+
+    #[test]
+    fn whatever_it_accepts_serde_json_reads_the_same_way() {
+        let (rng, mut taken) = (&mut fastrand::Rng::with_seed(1), 0);
+        let values = [
+            "null",
+            " null",
+            "true",
+            "-0",
+            "-7",
+            "007",
+            "1.5e3",
+            "[1,2]",
+            "[1,\"a\"]",
+            "{}",
+            "\"é\\n\"",
+        ];
+        for _ in 0..60_000 {
+            let (colon, comma) = rng.choice([(":", ","), (": ", ", ")]).unwrap();
+            let mut names = ["a", "bb", "a_long_name", "é", "", "other"];
+            rng.shuffle(&mut names);
+            let members = names[..rng.usize(1..5)].iter().map(|name| {
+                let value = match rng.u8(..5) {
+                    0 => rng.choice(values).unwrap().into(),
+                    1 | 2 => (rng.u64(..) >> rng.u32(..64)).to_string(),
+                    _ => format!("\"{}\"", "x, é:}".repeat(rng.usize(..30))),
+                };
+                format!("\"{name}\"{colon}{value}")
+            });
+            let mut record =
+                Vec::from_iter(format!("{{{}}}", Vec::from_iter(members).join(comma)).chars());
+            for _ in 0..rng.u8(..3) {
+                let (at, noise) = (
+                    rng.usize(..record.len()),
+                    rng.choice(Vec::from_iter("\"\\,: {}0/\t\u{1}".chars())),
+                );
+                record.splice(at..at + rng.usize(..2), noise.filter(|_| rng.u8(..4) > 0));
+            }
+            let record = String::from_iter(record);
+            taken += usize::from(agrees::<Value>(&record)) + usize::from(agrees::<Some3>(&record));
+        }
+        assert!(taken > 30_000, "it took only {taken}");
+    }
+}
