@@ -91,9 +91,15 @@ pub fn last_rows(printed: &str) -> Vec<String> {
         Ok(time) if cell.contains(':') => time.strftime("%F %T%.3f").to_string(),
         _ => cell.to_owned(),
     };
+    // For q9, Flink shows only the new side of each update, which replaces the row with its id.
+    let are_upserts = !printed.contains("-U[");
     let mut counts = BTreeMap::<String, i64>::new();
     for (sign, row) in printed.lines().filter_map(|line| line.strip_suffix(']')?.split_once('[')) {
         let row = Vec::from_iter(row.split(", ").map(plain)).join(", ");
+        if are_upserts && sign == "+U" {
+            let id = row.split_inclusive(", ").next().unwrap();
+            counts.retain(|old, _| !old.starts_with(id));
+        }
         *counts.entry(row).or_default() += if sign.starts_with('+') { 1 } else { -1 };
     }
     let copies =

@@ -95,7 +95,7 @@ fn write_the_latest_formats_files() {
         let (sandbox, target) = (with_job(format), golden(format).join(ending));
         assert!(!target.exists(), "{ending} has been written");
         feed(&sandbox, 0..80);
-        let small = "--keep-open --batch-size 2 --memory 1MiB";
+        let small = "--keep-open --batch-size 1 --memory 1MiB";
         run(&sandbox, &format!("{options} {small}")).wait().expect(0, &[]);
         assert!(sandbox.list("state/changelog").iter().any(|name| name.ends_with(".snapshot")));
         if !options.is_empty() {
@@ -110,8 +110,8 @@ fn write_the_latest_formats_files() {
             job.kill();
         }
         if ending == "cut-mid-commit" {
-            let segment =
-                format!("state/changelog/{}", sandbox.list("state/changelog").pop().unwrap());
+            let last = sandbox.list("state/changelog").into_iter().rfind(|it| it.ends_with(".log"));
+            let segment = format!("state/changelog/{}", last.unwrap());
             let bytes = std::fs::read(sandbox.path(&segment)).unwrap();
             sandbox.write(&segment, &bytes[..bytes.len() - 40]);
         }
