@@ -119,7 +119,7 @@ impl SqlJob {
         if self.plan.outputs.iter().any(|output| prints(&output.target)) {
             guarantee += "; a crash may lose printed lines";
         }
-        let can_run = fates.iter().all(|(.., fate)| !matches!(fate, Fate::Refused(_)));
+        let can_run = fates.iter().all(|(.., fate)| matches!(fate, Fate::Kept | Fate::New));
         Ok((check::report(&self.plan, &guarantee, state.map(|_| &fates[..])), can_run))
     }
 }

@@ -98,7 +98,7 @@ fn no_input_a_filter_that_passes_nothing_caught_up_ended_and_stopped() {
     });
     it.expect("no-input", &["\"numbers\" has found no records"]);
     it.log.append("A", 1..=3);
-    it.expect("filtered", &["3 records have reached", "large", "filter"]);
+    it.expect("filtered", &["has taken in 3", "large", "filter"]);
     it.log.append("A", [9]);
     it.expect("caught-up", &["waits for more"]);
     assert_eq!(it.get("/healthz").0, 200);

@@ -212,6 +212,23 @@ fn windows_close_by_the_idle_timeout_and_by_the_clock() {
 }
 
 #[test]
+fn a_quiet_table_closes_its_last_window_if_it_is_told_to() {
+    let (sandbox, clock) = (Sandbox::default(), ManualClock::new());
+    sandbox.write("in", "a,2026-01-01 00:00\n");
+    let job = following(
+        &sandbox,
+        "SET 'table.exec.source.advance-when-quiet' = '1 min';",
+        "name STRING, ts TIMESTAMP(3), WATERMARK FOR ts AS ts",
+        "SELECT name, COUNT(*) FROM TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '1' HOUR)
+         GROUP BY window_start, window_end, name",
+        &clock,
+    );
+    job.wait_for_commit(1, PATIENCE).unwrap();
+    clock.advance(Duration::from_secs(7200));
+    wait_until("the hour closes", || sandbox.output("out") == "a,1\n");
+}
+
+#[test]
 fn the_examples_give_their_rows() {
     let ad = |id, ts| format!("{{\"impression_id\":{id},\"user_id\":7,\"ts\":{ts}}}\n");
     let user = |id, field, text| format!("{{\"user_id\":{id},\"{field}\":\"{text}\"}}\n");

@@ -113,7 +113,9 @@ fn a_count_is_kept_when_a_new_output_needs_its_old_rows_too() {
 fn a_changed_aggregate_is_refused_until_its_state_is_dropped() {
     let sandbox = begun();
     let edited = tables() + TOTALS + &HOURLY.replace("COUNT(*)", "MAX(n)");
-    let said = check(&sandbox, &edited).said;
+    let checked = check(&sandbox, &edited);
+    checked.expect(2, &["drops the state"]);
+    let said = checked.said;
     let option = said.split("run with ").nth(1).unwrap().split(" to agree").next().unwrap();
     assert!(option.starts_with("--drop-state hourly-windows-"), "{said}");
     run(&sandbox, &edited, "").expect(2, &[option]);

@@ -63,7 +63,13 @@ fn it_refuses_what_the_real_run_would_and_input_that_it_would_use_up() {
     sandbox.write("t", "ann,1\n");
     assert_eq!(printed(&rehearse(&sandbox, &job(""), "")).len(), 3);
     run(&sandbox, &job(""), "").expect(0, &[]);
-    rehearse(&sandbox, &job("").replace("SUM(n)", "MAX(n)"), "").expect(2, &["--drop-state"]);
+    let changed = job("").replace("SUM(n)", "MAX(n)");
+    rehearse(&sandbox, &changed, "").expect(2, &["--drop-state"]);
+    let report = leister(&sandbox, "check draft.sql --state state").said;
+    let options =
+        report.lines().filter_map(|it| it.split_once("run with ")?.1.strip_suffix(" to agree"));
+    let dropping = rehearse(&sandbox, &changed, &Vec::from_iter(options).join(" "));
+    assert_eq!(printed(&dropping), ["sums: - any earlier rows, since its state starts empty"]);
     assert_eq!(printed(&rehearse(&sandbox, &job(""), "--fresh")).len(), 3);
     let piped = job("").replacen("'filesystem', 'path' = 't'", "'stdin'", 1);
     rehearse(&sandbox, &piped, "").expect(2, &["for good"]);

@@ -7,10 +7,11 @@ use crate::syntax::statements::Setting;
 use jiff::tz::TimeZone;
 use std::time::Duration;
 
-const KEYS: [&str; 6] = [
+const KEYS: [&str; 7] = [
     "execution.runtime-mode",
     "parallelism.default",
     "pipeline.name",
+    "table.exec.source.advance-when-quiet",
     "table.exec.source.idle-timeout",
     "table.exec.state.ttl",
     "table.local-time-zone",
@@ -22,6 +23,8 @@ pub(crate) struct Settings {
     pub state_ttl: Duration,
     /// Zero is never.
     pub idle_timeout: Option<Duration>,
+    /// Zero is never.
+    pub advance_when_quiet: Duration,
     pub name: Option<String>,
     pub workers: Option<usize>,
 }
@@ -32,6 +35,7 @@ impl Default for Settings {
             zone: TimeZone::UTC,
             state_ttl: Duration::ZERO,
             idle_timeout: None,
+            advance_when_quiet: Duration::ZERO,
             name: None,
             workers: None,
         }
@@ -48,6 +52,9 @@ impl Settings {
                 "table.local-time-zone" => self.zone = zone_named(value)?,
                 "table.exec.state.ttl" => self.state_ttl = duration(value)?,
                 "table.exec.source.idle-timeout" => self.idle_timeout = Some(duration(value)?),
+                "table.exec.source.advance-when-quiet" => {
+                    self.advance_when_quiet = duration(value)?
+                }
                 "pipeline.name" => self.name = Some(value.clone()),
                 "parallelism.default" => {
                     self.workers =

@@ -35,6 +35,7 @@ use nodes::Nodes;
 use shape::Shape;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
+use std::time::Duration;
 
 pub(crate) fn build(plan: &Plan, topology: &Topology, is_live: bool) -> Result<LastWords> {
     let mut builder = Builder {
@@ -197,6 +198,10 @@ impl Builder<'_> {
             None => Watermarks::delayed_by(*delay),
             Some(timeout) if timeout.is_zero() => Watermarks::delayed_by(*delay).never_idle(),
             Some(timeout) => Watermarks::delayed_by(*delay).idle_after(timeout),
+        };
+        let watermarks = match self.plan.settings.advance_when_quiet {
+            Duration::ZERO => watermarks,
+            silence => watermarks.advance_when_quiet(silence),
         };
         let (at, tick_ms) = (held.len(), time::tick_ns(&time.slots[time.output[0]].ty) / 1_000_000);
         let rows = calc.apply_to_rows(rows, &format!("in {}", table.schema.name), held.len());

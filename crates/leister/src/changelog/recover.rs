@@ -33,7 +33,8 @@ impl Recovered {
         };
         if let Some(other) = found.as_ref().filter(|it| it.job != job && it.segment > 0) {
             return Err(Error::usage(format!(
-                "{}: this is the state of the job {:?}, not of {job:?}; use another --state folder",
+                "{}: this is the state of the job {:?}, not of {job:?}; use another --state folder or, \
+                 to take this one over, give the job that name (in SQL, SET 'pipeline.name')",
                 root.display(),
                 other.job
             )));

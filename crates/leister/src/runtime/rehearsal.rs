@@ -43,12 +43,22 @@ impl Shared {
     /// Prints how the rows of each export and view differ from those in `before`.
     pub(crate) fn print_differences(&self, before: &View) -> Result<()> {
         let (parts, after) = (&self.dataflow.parts, self.storage.view());
+        // Dropped rows are gone before the job starts, so they cannot be listed.
+        let warn_of_loss = |name: &str, state: &str| {
+            let is_empty = before.scan(self.state_id(state)?, &[], None)?.row().is_none();
+            match is_empty && !self.options.dropped.is_empty() {
+                true => print(name, "- any earlier rows, since its state starts empty"),
+                false => Ok(()),
+            }
+        };
         for export in &parts.exports {
+            warn_of_loss(&export.name, export.part.state())?;
             before.differences(&after, self.state_id(export.part.state())?, |it: Difference| {
                 print(&export.name, &format!("{} {}", it.sign, export.part.show(it.key, it.value)?))
             })?;
         }
         parts.views.iter().try_for_each(|name| {
+            warn_of_loss(name, name)?;
             before.differences(&after, self.state_id(name)?, |it: Difference| {
                 print(name, &format!("{} {}", it.sign, it.json()?))
             })

@@ -7,6 +7,14 @@ use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 
 struct Metrics(Registry);
 
+/// Messages say `step "hourly"`, which would need escapes in every query.
+fn plain_label(label: &str, value: &str) -> String {
+    match label {
+        "step" => value.strip_prefix("step ").unwrap_or(value).replace('"', ""),
+        _ => value.to_owned(),
+    }
+}
+
 impl Metrics {
     /// A name that ends in `_total` is a counter's. Each sample has a value for each label.
     fn add<'a, const N: usize>(
@@ -16,6 +24,10 @@ impl Metrics {
         samples: impl IntoIterator<Item = ([&'a str; N], f64)>,
     ) -> prometheus::Result<()> {
         let (options, samples) = (Opts::new(name, help).namespace("leister"), samples.into_iter());
+        let samples = samples.map(|(values, value)| {
+            let plain = |at| plain_label(labels[at], values[at]);
+            (std::array::from_fn::<_, N, _>(plain), value)
+        });
         if name.ends_with("_total") {
             let all = CounterVec::new(options, &labels)?;
             samples.for_each(|(labels, value)| all.with_label_values(&labels).inc_by(value));

@@ -217,7 +217,7 @@ impl Inquiry<'_> {
         );
         let remedy = match parts.time_rules.get(&spout).and_then(|rules| rules.idle_ms) {
             Some(ms) => format!(
-                "Later records there move it, and after {} of silence it no longer counts.",
+                "Later records there move it. After {} of silence, later records elsewhere do too.",
                 span(ms as u64)
             ),
             None => {
@@ -250,8 +250,8 @@ impl Inquiry<'_> {
         });
         let (block, book) = steps.find(|(_, book)| book.records_in > 0 && book.records_out == 0)?;
         let what = format!(
-            "{} records have reached {}, and none has left it.",
-            book.records_in, block.name
+            "No record has left {}, though it has taken in {}.",
+            block.name, book.records_in
         );
         Some(Reason::new(
             "filtered",
