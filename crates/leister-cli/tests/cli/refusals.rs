@@ -54,6 +54,17 @@ const MISTAKES: &[(&str, &str)] = &[
     ("^SELECT ROW_NUMBER() OVER (ORDER BY n) FROM hits", "needs a limit"),
     ("SELECT ^SUM(n) OVER (PARTITION BY name) FROM hits", "OVER needs an ORDER BY"),
     ("SELECT SUM(^n) OVER (ORDER BY seen) FROM hits", "has no watermark"),
+    (
+        "SELECT COUNT(*) OVER (ORDER BY ^ts) FROM (SELECT *, ROW_NUMBER() OVER (PARTITION BY \
+         window_start, window_end ORDER BY n) AS place FROM TUMBLE(TABLE hits, DESCRIPTOR(ts), \
+         INTERVAL '1' HOUR)) WHERE place = 1",
+        "window_time after a window",
+    ),
+    (
+        "SELECT SUM(^n) OVER (ORDER BY window_time), SUM(n) OVER (ORDER BY ts) FROM TUMBLE(TABLE \
+         hits, DESCRIPTOR(ts), INTERVAL '1' HOUR)",
+        "has no watermark",
+    ),
     ("SELECT ^RANK() OVER (ORDER BY ts) FROM hits", "RANK"),
     (
         "SELECT ^SUM(n) OVER (ORDER BY ts ROWS BETWEEN 1 FOLLOWING AND CURRENT ROW) FROM hits",

@@ -176,3 +176,36 @@ fn a_bare_select_of_rows_with_no_key_prints_those_that_are_left() {
     let rows = Vec::from_iter(lines(&said).into_iter().filter(|line| line.starts_with('{')));
     assert_eq!(rows, [r#"{"a":1,"b":1}"#, r#"{"a":1,"b":1}"#, r#"{"a":2,"b":null}"#]);
 }
+
+#[test]
+fn a_float_that_is_taken_back_leaves_no_trace() {
+    for (rows, query, expected) in [
+        ("b,4,2\na,1,0\na,1,2\n", "AVG(r) AS r FROM (SELECT SUM(x) / SUM(y) AS r", "1.5"),
+        ("b,0.6,0\na,1e30,0\na,3.3e17,0\na,0,0\n", "SUM(r) AS r FROM (SELECT MIN(x) AS r", "0.6"),
+    ] {
+        let sandbox = Sandbox::default();
+        sandbox.write("t", rows);
+        let sql = table("t", "k STRING, x DOUBLE, y DOUBLE", "csv", "")
+            + &format!("SELECT {query} FROM t GROUP BY k)");
+        run(&sandbox, &sql, "--batch-size 1").expect(0, &[&format!("{{\"r\":{expected}}}")]);
+    }
+}
+
+#[test]
+fn a_sum_of_changes_that_overflows_is_not_set_aside() {
+    let sandbox = Sandbox::default();
+    sandbox.write("t", "a,2000000000\nb,2000000000\nb,-1999999999\n");
+    let sql = table("t", "k STRING, v INT", "csv", "")
+        + "SELECT SUM(s) FROM (SELECT SUM(v) AS s FROM t GROUP BY k)";
+    run(&sandbox, &sql, "--batch-size 1 --dead-letters dead").expect(1, &["does not fit INT"]);
+}
+
+#[test]
+fn a_view_by_event_time_is_not_joined_by_the_clock() {
+    let sql = table("l", "k INT, now AS PROCTIME()", "csv", "")
+        + &table("r", "k INT, ts TIMESTAMP(3), WATERMARK FOR ts AS ts", "csv", "")
+        + "CREATE VIEW v AS SELECT k FROM (
+             SELECT k, ROW_NUMBER() OVER (PARTITION BY k ORDER BY ts DESC) AS n FROM r) WHERE n = 1;
+           SELECT l.k FROM l JOIN v FOR SYSTEM_TIME AS OF l.now AS v ON l.k = v.k";
+    run(&Sandbox::default(), &sql, "").expect(2, &["order it by PROCTIME()"]);
+}

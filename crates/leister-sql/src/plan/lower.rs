@@ -177,7 +177,7 @@ pub(super) fn no_time(text: &str) -> Mistake {
 
     Mistake::new(format!(
         "{text} has no watermark; give its table WATERMARK FOR column AS column - INTERVAL '5' \
-         SECOND, and use that column as it is"
+         SECOND, and use that column as it is, or window_time after a window"
     ))
 }
 

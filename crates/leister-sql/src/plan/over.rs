@@ -110,6 +110,7 @@ impl Lowering<'_> {
         let does = relation.texts(&Vec::from_iter(calls.iter().map(|call| call.2)));
         let identity = Identity::new(self.owner, "over", &does, &[relation]);
         let node = Node::Over(Over { identity, input: relation.clone(), partition, time, calls });
+        relation.wait_for(time);
         (relation.node, relation.steps) = (Rc::new(node), Vec::new());
         Ok(())
     }
@@ -140,6 +141,24 @@ fn limit(condition: &Expr, slot: usize) -> Option<(i64, bool)> {
 }
 
 impl Relation {
+    /// Once rows have waited for the watermark to pass `time`, it may have passed their other times too.
+    fn wait_for(&mut self, time: usize) {
+        if self.slots[time].role != Role::EventTime {
+            return;
+        }
+        let ends = self.steps.iter().filter_map(|step| match step {
+            Step::Window(window) if window.time == time => Some(window.first + 2),
+            _ => None,
+        });
+        let ahead = Vec::from_iter(ends.chain([time]));
+        for (at, slot) in self.slots.iter_mut().enumerate() {
+            if slot.role == Role::EventTime && !ahead.contains(&at) {
+                slot.role = Role::Plain;
+            }
+        }
+        self.windows.retain(|window| ahead.contains(&window.time));
+    }
+
     /// Makes a top-N of a `ROW_NUMBER` that `condition` limits, and says whether that meets it.
     pub(super) fn limit_rank(&mut self, condition: &Expr) -> Result<bool> {
         let found = self.steps.iter().enumerate().find_map(|(at, step)| match step {
@@ -155,6 +174,7 @@ impl Relation {
         let (ranking, owner, mut input) = (ranking.clone(), owner.clone(), self.clone());
         input.steps.truncate(at);
         let window = input.window_among(&ranking.partition).map(|window| window.time);
+        window.inspect(|&time| self.wait_for(time));
         self.change = window.is_none().then_some(self.slots.len());
         self.slots.extend(self.change.map(|_| Slot::change()));
         let is_expanded =

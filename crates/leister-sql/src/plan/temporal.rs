@@ -148,6 +148,10 @@ impl Lowering<'_> {
                     refuse!(
                         "the versions of rows need their own event time; give that table a WATERMARK"
                     );
+                } else if by_clock && has_event_time && time.is_some() {
+                    refuse!(
+                        "this view's rows go by event time, so join it AS OF an event time, or order it by PROCTIME()"
+                    );
                 }
                 (
                     input,

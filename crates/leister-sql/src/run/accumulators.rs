@@ -1,5 +1,6 @@
 //! What each aggregate keeps for a group. These are stored, so their forms must last.
 
+use super::float_sum::{FloatSum, add_with_care};
 use super::sketch::Sketch;
 use crate::data::types::{self, Type};
 use crate::data::{Row, Value, decimal};
@@ -24,6 +25,8 @@ pub(super) enum Accumulator {
     /// The count, the sum, and what rounding has taken from it. With that, the order of the rows
     /// almost never shows in the result.
     Float(i64, f64, f64),
+    /// The count and the sum of floats, where they can be taken back.
+    Parts(i64, FloatSum),
     Extreme(Value),
     Distinct(Box<foldhash::HashSet<Value>>),
     Sketch(Box<Sketch>),
@@ -63,17 +66,17 @@ impl Accumulator {
                 let sum = -wide(high, low);
                 Self::Exact(-count, (sum >> 64) as i64, sum as u64)
             }
-            Self::Float(count, sum, lost) => Self::Float(-count, -sum, -lost),
+            Self::Parts(count, ref sum) => Self::Parts(-count, sum.negated()),
             _ => unreachable!("all others count their values"),
         }
     }
 
-    /// Whether it has nothing left in it but rounding.
+    /// Whether it has nothing left in it.
     pub fn is_cancelled(&self) -> bool {
         match *self {
             Self::Count(0) | Self::Exact(0, 0, 0) | Self::Latest(Value::Null) => true,
             Self::Counted(ref values) => values.is_empty(),
-            Self::Float(0, sum, lost) => sum.is_nan() || (sum + lost).abs() <= lost.abs(),
+            Self::Parts(0, ref sum) => sum.is_zero(),
             _ => false,
         }
     }
@@ -89,9 +92,16 @@ impl Call {
         self.aggregate.is_distinct || self.aggregate.kind == Kind::Estimate
     }
 
-    /// As `plain`, where the caller knows which values are distinct, so that no estimate is needed.
+    /// As `plain`, in a form from which values can be taken back. The caller knows which are
+    /// distinct, so no estimate is needed.
     pub fn exact(&self) -> Accumulator {
-        if self.aggregate.kind == Kind::Estimate { Accumulator::Count(0) } else { self.plain() }
+        match self.aggregate.kind {
+            Kind::Estimate => Accumulator::Count(0),
+            Kind::Sum | Kind::Average if self.aggregate.takes.is_floating() => {
+                Accumulator::Parts(0, FloatSum::default())
+            }
+            _ => self.plain(),
+        }
     }
 
     /// Whether a `MIN` or a `MAX` prefers `a`.
@@ -143,6 +153,10 @@ impl Call {
         match accumulator {
             Accumulator::Float(..) => self
                 .merge(accumulator, Accumulator::Float(1, value.as_float().unwrap_or(0.0), 0.0))?,
+            Accumulator::Parts(count, sum) => {
+                *count += 1;
+                sum.add(value.as_float().unwrap_or(0.0));
+            }
             Accumulator::Extreme(best) => {
                 if best.is_null() || self.is_better(value, best) {
                     best.clone_from(value);
@@ -173,17 +187,12 @@ impl Call {
                 (*count, *high, *low) = (*count + more, (sum >> 64) as i64, sum as u64);
             }
             (Float(count, sum, lost), Float(more, other, other_lost)) => {
-                let total = *sum + other;
-                let rounding = if sum.abs() >= other.abs() {
-                    *sum - total + other
-                } else {
-                    other - total + *sum
-                };
-                (*count, *sum, *lost) = (
-                    *count + more,
-                    total,
-                    if total.is_finite() { *lost + other_lost + rounding } else { 0.0 },
-                );
+                *count += more;
+                (*sum, *lost) = add_with_care((*sum, *lost + other_lost), other);
+            }
+            (Parts(count, sum), Parts(more, other)) => {
+                *count += more;
+                sum.merge(&other);
             }
             (own @ Extreme(_), Extreme(value)) if !value.is_null() => {
                 self.add_to_other(own, &value)?
@@ -219,7 +228,9 @@ impl Call {
         let divisor = |count: i64| if *kind == Kind::Average { count } else { 1 };
         Ok(match *accumulator {
             Accumulator::Count(count) => Value::Int(count),
-            Accumulator::Exact(0, ..) | Accumulator::Float(0, ..) => Value::Null,
+            Accumulator::Exact(0, ..) | Accumulator::Float(0, ..) | Accumulator::Parts(0, _) => {
+                Value::Null
+            }
             Accumulator::Exact(count, high, low) => {
                 let (sum, count) = (wide(high, low), i128::from(divisor(count)));
                 let digits = match (takes, returns) {
@@ -240,6 +251,9 @@ impl Call {
                 } else {
                     number
                 })
+            }
+            Accumulator::Parts(count, ref sum) => {
+                self.result(&Accumulator::Float(count, sum.value(), 0.0))?
             }
             Accumulator::Extreme(ref value) | Accumulator::Latest(ref value) => value.clone(),
             Accumulator::Counted(ref values) => {

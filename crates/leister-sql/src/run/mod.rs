@@ -2,6 +2,7 @@
 
 mod accumulators;
 mod calc;
+mod float_sum;
 mod frame;
 mod groups;
 mod joins;

@@ -64,13 +64,6 @@ impl Memory {
             if !is_extreme {
                 self.shift(call, &old, -1)?;
             }
-            // An infinity cannot be subtracted, and a sum of nothing has no rounding.
-            if self.values.is_empty()
-                || old.as_float().is_some_and(|it| !it.is_finite()) && !is_extreme
-            {
-                (self.total, self.distinct) = Default::default();
-                self.values.clone().iter().try_for_each(|(_, value)| self.shift(call, value, 1))?;
-            }
         }
         if !value.is_null() {
             while self

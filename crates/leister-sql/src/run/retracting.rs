@@ -62,7 +62,7 @@ impl Combiner<Signed> for Retracting {
 
     fn zero(&self) -> Self::Value {
         let zero = |call: &Call| match call.aggregate.can_subtract() {
-            true => call.plain(),
+            true => call.exact(),
             false => Accumulator::Counted(Box::default()),
         };
         (0, self.0.0.iter().map(zero).collect())
@@ -97,7 +97,8 @@ impl Combiner<Signed> for Retracting {
 
 impl Aggregation<Signed> for Retracting {
     fn results(&self, (_, accumulators): &Self::Value, row: &mut Row) -> Result<()> {
-        self.0.results(accumulators, row)
+        // A row that was set aside here would still be taken back later.
+        self.0.results(accumulators, row).map_err(leister::internal::firm)
     }
 
     fn has_rows(&self, (rows, _): &Self::Value) -> bool {
