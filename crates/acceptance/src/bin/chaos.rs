@@ -41,7 +41,9 @@ impl Rig {
             std::thread::sleep(ms(rng.u64(..200)));
             let rival = (trouble < 3).then(|| self.start(sandbox, "--follow --state rival"));
             match trouble {
-                ..3 => wait_until("it is fenced", || job.said().contains("has taken over")),
+                ..3 => wait_until("one gives way", || {
+                    rival.iter().chain([&job]).any(|it| it.said().contains("error"))
+                }),
                 3..6 => self.redis.restart(),
                 6 => self.s3.restart(),
                 _ => {}

@@ -65,7 +65,7 @@ fn on_request_each_line_of_the_log_is_json() {
         let ended = run(&sandbox, &job(), &format!("--log-format json {options}"));
         ended.expect(code, &[]);
         let lines = ended.said.lines().map(|line| serde_json::from_str::<Value>(line).expect(line));
-        lines.inspect(|line| assert!(line["timestamp"].is_string())).last().unwrap()
+        Vec::from_iter(lines.inspect(|line| assert!(line["timestamp"].is_string()))).pop().unwrap()
     };
     let failure = last_line("", 1);
     assert!(failure["level"] == "ERROR" && failure["message"].as_str().unwrap().contains("t:3"));

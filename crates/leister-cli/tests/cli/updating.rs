@@ -19,7 +19,7 @@ const LABELLED: &str = "CREATE VIEW latest AS SELECT name, label FROM (SELECT *,
 #[test]
 fn one_changed_row_that_meets_a_great_many_stays_within_the_memory() {
     let setting = |name, usual: u64| std::env::var(name).map_or(usual, |it| it.parse().unwrap());
-    let (facts, memory_mib) = (setting("FACTS", 400_000), setting("MEMORY_MIB", 16));
+    let (facts, memory_mib) = (setting("FACTS", 700_000), setting("MEMORY_MIB", 16));
     let sql = table("facts", "name STRING, n BIGINT", "csv", "")
         + &table("labels", "name STRING, label STRING, seen AS PROCTIME()", "csv", "")
         + &table("totals", "l STRING, c BIGINT, s BIGINT, PRIMARY KEY (l) NOT ENFORCED", "csv", "")

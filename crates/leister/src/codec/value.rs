@@ -26,3 +26,40 @@ pub(crate) fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
         Error::usage(format!("a stored value does not fit the job's type: {error}"))
     })
 }
+
+/// A guess at how many times larger a value is in memory than encoded. An item that is one byte
+/// here may be sixteen there, so a large value's items are counted, in a sample from its start.
+#[inline]
+pub(crate) fn swelling(bytes: &[u8]) -> u8 {
+    const SAMPLE: usize = 128;
+    const ITEM_BYTES: usize = 16;
+    let Some(sample) = bytes.first_chunk::<SAMPLE>() else { return 2 };
+    let (mut at, mut items) = (0, 0);
+    while let Some(&marker) = sample.get(at) {
+        items += 1;
+        at += 1 + match marker {
+            0xa0..=0xbf => usize::from(marker & 0x1f),
+            0xc4 | 0xd9 => 1 + sample.get(at + 1).map_or(0, |&length| usize::from(length)),
+            0xc5 | 0xc6 | 0xda | 0xdb => return 2,
+            0xcc | 0xd0 => 1,
+            0xcd | 0xd1 | 0xdc | 0xde => 2,
+            0xca | 0xce | 0xd2 | 0xdd | 0xdf => 4,
+            0xcb | 0xcf | 0xd3 => 8,
+            _ => 0,
+        };
+    }
+    (1 + items * ITEM_BYTES / at).max(2) as u8
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{encode, swelling};
+
+    #[test]
+    fn many_small_items_swell_more_than_long_texts() {
+        let rows = Vec::from_iter((100_000..100_256).map(|number| ([number], 1, 0, 0)));
+        assert_eq!(swelling(&encode(&rows).unwrap()), 10);
+        assert_eq!(swelling(&encode(&vec!["x".repeat(40); 9]).unwrap()), 2);
+        assert_eq!(swelling(&encode(&"x".repeat(4000)).unwrap()), 2);
+    }
+}

@@ -22,6 +22,7 @@ const SINK_RETRY: Duration = Duration::from_millis(250);
 /// this often whether another process has taken over its changelog.
 const MAINTENANCE: Duration = Duration::from_secs(2);
 
+#[allow(clippy::large_enum_variant, reason = "there are a few for each batch")]
 pub(super) enum Request {
     Commit(Arc<Batch>, Vote),
     /// With `stopped`, someone is waiting for the job to end.

@@ -192,7 +192,7 @@ impl Process {
             }
             Chore::Work(worker) => Event::Voted { attempt: self.work(worker, model)?, worker },
             Chore::Commit(txid, Batch { records, deltas }) => {
-                let moves = [("only".into(), Some(value::encode(&records.end)?.into()))].into();
+                let moves = [("only".into(), Some(value::encode(&records.end)?))].into();
                 let record = CommitRecord {
                     txid,
                     moves: [("input".into(), moves)].into(),

@@ -11,6 +11,7 @@ use crate::changelog::cursor::{Cursor, Row};
 use crate::changelog::ledger::StateId;
 use crate::changelog::run::Run;
 use crate::codec::serializer::Codec;
+use crate::codec::value::swelling;
 use crate::error::{Error, Result};
 use crate::hint;
 use foldhash::fast::RandomState;
@@ -33,6 +34,8 @@ struct Entry<V> {
     value: Option<V>,
     /// The row's size as last sealed or loaded; 0 if there was none.
     stored_bytes: u32,
+    /// How many times that the value is taken to be in memory.
+    swelling: u8,
     dirty: bool,
     /// Whether it was found again since it came, or since the last eviction.
     reused: bool,
@@ -120,7 +123,8 @@ impl<V: 'static> Table<V> {
         }
         hint::make_room(&mut self.entries);
         let key = SmallVec::from_slice(key);
-        let entry = Entry { key, value: None, stored_bytes: 0, dirty: false, reused: false };
+        let entry =
+            Entry { key, value: None, stored_bytes: 0, swelling: 0, dirty: false, reused: false };
         self.heap_bytes += entry.heap_bytes();
         self.entries.push(entry);
         self.stamps.iter_mut().for_each(|stamps| stamps.push(UNSTAMPED));
@@ -186,7 +190,7 @@ impl<V: 'static> Table<V> {
             if lookup.get(&entry.key, bytes)? {
                 entry.value = Some(self.codec.decode(bytes)?);
                 let size = Row { key: &entry.key, value: Some(bytes) }.stored_bytes();
-                entry.resize(size, &mut self.heap_bytes, &mut self.live);
+                entry.resize(size, bytes, &mut self.heap_bytes, &mut self.live);
                 self.stamps
                     .iter_mut()
                     .for_each(|stamps| stamps[at as usize] = split_stamp(bytes).1);
@@ -279,7 +283,7 @@ impl<V: 'static> Table<V> {
             run.push(row);
             let size = row.stored_bytes();
             growth += size as i64 - i64::from(entry.stored_bytes);
-            entry.resize(size, &mut self.heap_bytes, &mut self.live);
+            entry.resize(size, bytes, &mut self.heap_bytes, &mut self.live);
         }
         self.layers.add(run, growth)
     }
@@ -369,17 +373,30 @@ pub(super) fn check_size(value: &[u8]) -> Result<()> {
 }
 
 impl<V> Entry<V> {
-    /// A guess at what the entry owns elsewhere, since only a value's encoded size is known.
+    /// A guess at what the entry owns elsewhere, since only a value's encoding is known.
     fn heap_bytes(&self) -> usize {
         let key = if self.key.spilled() { self.key.len() + 16 } else { 0 };
         let owns_memory = std::mem::needs_drop::<V>() && self.stored_bytes > 0;
-        key + if owns_memory { 2 * self.stored_bytes as usize + 16 } else { 0 }
+        key + if owns_memory {
+            usize::from(self.swelling) * self.stored_bytes as usize + 16
+        } else {
+            0
+        }
     }
 
-    fn resize(&mut self, stored_bytes: usize, total_heap_bytes: &mut usize, live: &mut usize) {
+    fn resize(
+        &mut self,
+        stored_bytes: usize,
+        value: &[u8],
+        total_heap_bytes: &mut usize,
+        live: &mut usize,
+    ) {
         *live = *live + usize::from(stored_bytes > 0) - usize::from(self.stored_bytes > 0);
         *total_heap_bytes -= self.heap_bytes();
         self.stored_bytes = stored_bytes as u32;
+        if std::mem::needs_drop::<V>() {
+            self.swelling = swelling(value);
+        }
         *total_heap_bytes += self.heap_bytes();
     }
 }

@@ -123,6 +123,7 @@ pub(super) struct Ballot {
 
 /// A question that a thread waits to have answered, with a `Result<T, SentError>`.
 #[derive(Serialize, Deserialize)]
+#[allow(clippy::large_enum_variant, reason = "there are a few for each batch")]
 pub(super) enum Call {
     /// The answer is a run of about `bytes`, and whether more rows follow.
     Read {
