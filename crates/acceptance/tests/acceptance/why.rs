@@ -120,7 +120,7 @@ fn the_partition_that_holds_the_watermark_and_then_input_that_is_late() {
     });
     it.log.append("B", [3]);
     it.log.append("A", [1, 25]);
-    it.expect("watermark", &["\"tens\"", "00:00:09.999", "partition \"B\"", "after 1h of silence"]);
+    it.expect("watermark", &["\"tens\"", "00:00:09.999", "partition \"B\"", "After 1h of silence"]);
     it.log.append("B", [28]);
     it.expect("watermark", &["00:00:29.999", "partition \"A\""]);
     it.log.append("A", [2; 30]);
