@@ -10,21 +10,55 @@ use crate::sync::lock;
 use fjall::config::{PartitioningPolicy, PinningPolicy};
 use fjall::{Database, Keyspace, KeyspaceCreateOptions, KvPair, Readable, Snapshot};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 pub(super) struct Fjall {
-    dir: Arc<Path>,
+    dir: PathBuf,
     cache_bytes: usize,
     /// Created by the first ingestion, so that a job with little state never pays for it.
-    open: Mutex<Option<Open>>,
+    open: Mutex<Option<Arc<Edition>>>,
 }
 
-#[derive(Clone)]
-struct Open {
+/// A database in a numbered folder. Writing the store anew makes a whole new one, because fjall
+/// keeps open the files of a deleted keyspace, and adds to its own records for each.
+struct Edition {
     rows: Keyspace,
-    /// The name of `rows`.
-    number: u64,
     database: Database,
+    number: u64,
+    /// Last, so that the database has closed before its folder goes.
+    folder: Folder,
+}
+
+struct Folder {
+    path: PathBuf,
+    is_wanted: AtomicBool,
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        if !*self.is_wanted.get_mut()
+            && let Err(error) = remove_folder(&self.path)
+        {
+            tracing::warn!("{error}; the next run removes it");
+        }
+    }
+}
+
+impl Edition {
+    fn mark(&self) -> fjall::Result<Option<Mark>> {
+        Ok(self.rows.get(MARK_KEY)?.and_then(|bytes| value::decode(&bytes).ok()).flatten())
+    }
+
+    /// The store's folder.
+    fn dir(&self) -> &Path {
+        self.folder.path.parent().unwrap_or(&self.folder.path)
+    }
+
+    /// Its folder goes with its last reader.
+    fn retire(&self) {
+        self.folder.is_wanted.store(false, Ordering::Relaxed);
+    }
 }
 
 fn failure(dir: &Path, error: fjall::Error) -> Error {
@@ -47,48 +81,60 @@ fn failure(dir: &Path, error: fjall::Error) -> Error {
 
 impl Fjall {
     pub fn open(dir: PathBuf, cache_bytes: usize) -> Result<Self> {
-        let this = Self { dir: dir.into(), cache_bytes, open: Mutex::default() };
-        if this.dir.exists() {
-            match this.connect() {
+        let this = Self { dir, cache_bytes, open: Mutex::default() };
+        let entries = std::fs::read_dir(&this.dir).into_iter().flatten().flatten();
+        let names = Vec::from_iter(entries.map(|entry| entry.file_name()));
+        let mut numbers = Vec::from_iter(names.iter().filter_map(|it| it.to_str()?.parse().ok()));
+        numbers.sort_unstable();
+        // The last with a mark is the store. A later one is a copy that a crash cut short.
+        let mut kept = None;
+        for &number in numbers.iter().rev() {
+            match this.edition(number).and_then(|edition| Ok((edition.mark()?, edition))) {
+                Ok((Some(_), edition)) if kept.is_none() => kept = Some(edition),
                 Ok(_) => {}
                 Err(error @ fjall::Error::Locked) => return Err(failure(&this.dir, error)),
-                Err(error) => {
-                    tracing::warn!("{}: rebuilding the store: {error}", this.dir.display());
-                    this.clear()?;
-                }
+                Err(error) => tracing::warn!("{}: dropping a copy: {error}", this.dir.display()),
             }
         }
+        let Some(kept) = kept else { return this.clear().map(|()| this) };
+        for path in names.iter().map(|name| this.dir.join(name)) {
+            if path != kept.folder.path && path.is_dir() {
+                remove_folder(&path)?;
+            }
+        }
+        *lock(&this.open) = Some(kept);
         Ok(this)
     }
 
-    fn connect(&self) -> fjall::Result<Open> {
-        if let Some(open) = &*lock(&self.open) {
-            return Ok(open.clone());
-        }
-        let database = Database::builder(&self.dir)
+    fn edition(&self, number: u64) -> fjall::Result<Arc<Edition>> {
+        let path = self.dir.join(number.to_string());
+        let database = Database::builder(&path)
             .cache_size(self.cache_bytes as u64)
             .worker_threads(1)
             .open()?;
-        // A later keyspace is a copy that a crash cut short, or one that is not in use yet.
-        let names = database.list_keyspace_names();
-        let mut numbers = Vec::from_iter(names.iter().filter_map(|name| name.parse::<u64>().ok()));
-        numbers.sort_unstable();
-        for &later in numbers.iter().skip(1) {
-            database.delete_keyspace(keyspace(&database, later)?)?;
-        }
-        let number = numbers.first().copied().unwrap_or(0);
-        let rows = keyspace(&database, number)?;
-        Ok(lock(&self.open).insert(Open { rows, number, database }).clone())
+        // Whole indexes and filters would stay in memory, outside the budget.
+        let rows = database.keyspace("rows", || {
+            KeyspaceCreateOptions::default()
+                .index_block_partitioning_policy(PartitioningPolicy::all(true))
+                .filter_block_partitioning_policy(PartitioningPolicy::all(true))
+                .index_block_pinning_policy(PinningPolicy::all(false))
+                .filter_block_pinning_policy(PinningPolicy::all(false))
+        })?;
+        let folder = Folder { path, is_wanted: true.into() };
+        Ok(Arc::new(Edition { rows, database, number, folder }))
     }
 
-    /// Has `fill` write a new keyspace, which then takes the place of the old.
-    fn renew(&self, fill: impl FnOnce(&Keyspace, &Keyspace) -> Result<()>) -> Result<()> {
-        let failed = |error| failure(&self.dir, error);
-        let Open { rows: old, number, database } = self.connect().map_err(failed)?;
-        let rows = keyspace(&database, number + 1).map_err(failed)?;
-        fill(&old, &rows)?;
-        database.delete_keyspace(old).map_err(failed)?;
-        *lock(&self.open) = Some(Open { rows, number: number + 1, database });
+    fn current(&self) -> Option<Arc<Edition>> {
+        lock(&self.open).clone()
+    }
+
+    /// Has `fill` write a new edition, which then takes the place of any old one.
+    fn renew(&self, fill: impl FnOnce(&Keyspace) -> Result<()>) -> Result<()> {
+        let number = self.current().map_or(0, |old| old.number + 1);
+        let new = self.edition(number).map_err(|error| failure(&self.dir, error))?;
+        fill(&new.rows).inspect_err(|_| new.retire())?;
+        let old = lock(&self.open).replace(new);
+        old.inspect(|old| old.retire());
         Ok(())
     }
 
@@ -118,22 +164,9 @@ impl Fjall {
     }
 }
 
-fn keyspace(database: &Database, number: u64) -> fjall::Result<Keyspace> {
-    // Whole indexes and filters would stay in memory, outside the budget.
-    database.keyspace(&number.to_string(), || {
-        KeyspaceCreateOptions::default()
-            .index_block_partitioning_policy(PartitioningPolicy::all(true))
-            .filter_block_partitioning_policy(PartitioningPolicy::all(true))
-            .index_block_pinning_policy(PinningPolicy::all(false))
-            .filter_block_pinning_policy(PinningPolicy::all(false))
-    })
-}
-
 impl Store for Fjall {
     fn mark(&self) -> Result<Option<Mark>> {
-        let Some(open) = lock(&self.open).clone() else { return Ok(None) };
-        let bytes = open.rows.get(MARK_KEY).map_err(|error| failure(&self.dir, error))?;
-        Ok(bytes.and_then(|bytes| value::decode(&bytes).ok()).flatten())
+        self.current().map_or(Ok(None), |it| it.mark()).map_err(|error| failure(&self.dir, error))
     }
 
     fn clear(&self) -> Result<()> {
@@ -142,57 +175,57 @@ impl Store for Fjall {
     }
 
     fn ingest(&self, states: Vec<(StateId, Box<dyn Cursor>)>, mark: Option<Mark>) -> Result<()> {
-        let open = self.connect().map_err(|error| failure(&self.dir, error))?;
-        self.fill(&open.rows, false, states, mark)
+        match self.current() {
+            Some(open) => self.fill(&open.rows, false, states, mark),
+            None => self.renew(|new| self.fill(new, true, states, mark)),
+        }
     }
 
     fn replace(&self, states: Vec<(StateId, Box<dyn Cursor>)>, mark: Mark) -> Result<bool> {
-        self.renew(|_, new| self.fill(new, true, states, Some(mark))).map(|()| true)
+        self.renew(|new| self.fill(new, true, states, Some(mark))).map(|()| true)
     }
 
     fn reader(&self) -> Arc<dyn Reader> {
-        match lock(&self.open).clone() {
-            Some(open) => {
-                Arc::new(Frozen { snapshot: open.database.snapshot(), open, dir: self.dir.clone() })
-            }
+        match self.current() {
+            Some(open) => Arc::new(Frozen { snapshot: open.database.snapshot(), open }),
             None => Arc::new(memory::Rows::default()),
         }
     }
 
     fn disk_bytes(&self) -> u64 {
-        lock(&self.open).as_ref().map_or(0, |open| open.rows.disk_space())
+        self.current().map_or(0, |open| open.rows.disk_space())
     }
 
     /// fjall's own compaction keeps old files until later writes let it, which an idle job never
-    /// makes. So the live rows are copied to a new keyspace, and the old one goes whole.
+    /// makes. So the live rows are copied to a new edition, and the old one goes whole.
     fn compact(&self) -> Result<()> {
-        let copy = |old: &Keyspace, new: &Keyspace| {
+        let Some(old) = self.current() else { return Ok(()) };
+        let copy = |new: &Keyspace| {
             let mut ingestion = new.start_ingestion()?;
-            for row in old.iter() {
+            for row in old.rows.iter() {
                 row.into_inner().and_then(|(key, value)| ingestion.write(key, value))?;
             }
             ingestion.finish()
         };
-        self.renew(|old, new| copy(old, new).map_err(|error| failure(&self.dir, error)))
+        self.renew(|new| copy(new).map_err(|error| failure(&self.dir, error)))
     }
 }
 
 struct Frozen {
     snapshot: Snapshot,
-    open: Open,
-    dir: Arc<Path>,
+    open: Arc<Edition>,
 }
 
 impl Reader for Frozen {
     fn get(&self, state: StateId, key: &[u8], value: &mut Vec<u8>) -> Result<bool> {
         let found = self.snapshot.get(&self.open.rows, row_key(state, key));
-        let found = found.map_err(|error| failure(&self.dir, error))?;
+        let found = found.map_err(|error| failure(self.open.dir(), error))?;
         Ok(found.map(|bytes| value.extend_from_slice(&bytes)).is_some())
     }
 
     fn range(&self, state: StateId, from: &[u8], to: Option<&[u8]>) -> Result<Box<dyn Cursor>> {
         let rows = self.snapshot.range(&self.open.rows, bounds(state, from, to));
-        let mut cursor = Rows { rows, current: None, dir: self.dir.clone() };
+        let mut cursor = Rows { rows, current: None, open: self.open.clone() };
         cursor.advance()?;
         Ok(Box::new(cursor))
     }
@@ -201,7 +234,7 @@ impl Reader for Frozen {
 struct Rows {
     rows: fjall::Iter,
     current: Option<KvPair>,
-    dir: Arc<Path>,
+    open: Arc<Edition>,
 }
 
 impl Cursor for Rows {
@@ -212,7 +245,7 @@ impl Cursor for Rows {
 
     fn advance(&mut self) -> Result<()> {
         let next = self.rows.next().map(fjall::Guard::into_inner).transpose();
-        self.current = next.map_err(|error| failure(&self.dir, error))?;
+        self.current = next.map_err(|error| failure(self.open.dir(), error))?;
         Ok(())
     }
 }

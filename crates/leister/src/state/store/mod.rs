@@ -7,6 +7,8 @@ mod fjall;
 mod memory;
 #[cfg(feature = "rocksdb")]
 mod rocks;
+#[cfg(test)]
+mod tests;
 
 use crate::changelog::cursor::Cursor;
 use crate::changelog::ledger::StateId;
