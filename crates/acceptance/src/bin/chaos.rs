@@ -19,6 +19,10 @@ struct Rig {
     s3: S3,
 }
 
+fn has_failed(job: &Process) -> bool {
+    job.said().lines().any(|line| line.starts_with("error"))
+}
+
 impl Rig {
     fn start(&self, sandbox: &Sandbox, options: &str) -> Process {
         let program = std::env::current_exe().unwrap().with_file_name("clustered");
@@ -32,7 +36,7 @@ impl Rig {
         for _ in 0..kills {
             let options = format!("--follow --roll-interval 100ms --workers {}", rng.u8(1..5));
             let job = self.start(sandbox, &options);
-            let has_started = || job.said().contains("guarantee") || job.said().contains("error");
+            let has_started = || job.said().contains("guarantee") || has_failed(&job);
             // One kill in five lands in the start, or in a restore.
             let trouble = rng.usize(..100);
             if trouble < 80 {
@@ -41,9 +45,10 @@ impl Rig {
             std::thread::sleep(ms(rng.u64(..200)));
             let rival = (trouble < 3).then(|| self.start(sandbox, "--follow --state rival"));
             match trouble {
-                ..3 => wait_until("one gives way", || {
-                    rival.iter().chain([&job]).any(|it| it.said().contains("error"))
-                }),
+                _ if let Some(rival) = &rival => {
+                    wait_until("one gives way", || has_failed(&job) || has_failed(rival));
+                    assert!(!has_failed(rival), "the newer writer must win: {}", rival.said());
+                }
                 3..6 => self.redis.restart(),
                 6 => self.s3.restart(),
                 _ => {}
