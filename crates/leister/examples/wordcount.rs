@@ -13,7 +13,7 @@ fn main() -> std::process::ExitCode {
             let counts = topology
                 .stream("lines", files::lines(args.path("INPUT")?))
                 .each(|line, words| words.emit_all(text::words(line)))
-                .group_by(Text::clone)
+                .group_by_ref(|word| word)
                 .persistent_aggregate("counts", Count);
             counts.export("totals", files::csv(args.path("OUTPUT")?));
 

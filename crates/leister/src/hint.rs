@@ -2,6 +2,10 @@
 //! is the only `unsafe` code in the library. `docs/performance.md` has what they gain.
 #![allow(unsafe_code)]
 
+/// The allocator gives each larger block a mapping of its own.
+#[cfg(target_os = "linux")]
+const MAX_HEAP_BLOCK: usize = 32 << 20;
+
 /// Starts loading `item` into the processor's cache. The pointer need not be valid.
 #[inline(always)]
 pub(crate) fn prefetch<T>(item: *const T) {
@@ -37,18 +41,24 @@ pub(crate) fn make_room<T>(vector: &mut Vec<T>) {
 pub(crate) fn prefer_huge_pages<T>(vector: &mut Vec<T>) {
     #[cfg(target_os = "linux")]
     {
-        const PAGE: usize = 4096;
-        let bytes = vector.capacity() * size_of::<T>();
-        if bytes >= 2 << 20 {
-            // From the start of the first page, so that the allocator's mapping stays in one piece
-            // and can still grow in place.
-            let start = vector.as_mut_ptr().cast::<libc::c_void>();
-            let before = start.addr() % PAGE;
-            // SAFETY: the range covers only pages that hold part of the vector, and this advice
-            // changes neither their contents nor their validity. A refusal does no harm.
-            unsafe {
-                libc::madvise(start.wrapping_byte_sub(before), before + bytes, libc::MADV_HUGEPAGE)
-            };
+        const HUGE: usize = 2 << 20;
+        const MADV_COLLAPSE: libc::c_int = 25;
+        let (start, bytes) =
+            (vector.as_mut_ptr().cast::<libc::c_void>(), vector.capacity() * size_of::<T>());
+        let advise = |unit: usize, advice| {
+            let before = start.addr() % unit;
+            let length = (before + bytes).next_multiple_of(unit);
+            // SAFETY: neither advice changes the contents or the validity of any page, whoever
+            // owns it. A refusal does no harm.
+            unsafe { libc::madvise(start.wrapping_byte_sub(before), length, advice) };
+        };
+        if bytes >= MAX_HEAP_BLOCK {
+            // It has a fresh mapping, which must stay in one piece to grow in place.
+            advise(4096, libc::MADV_HUGEPAGE);
+        } else if bytes >= HUGE {
+            // It may lie among other blocks, in small pages that were used before.
+            advise(HUGE, libc::MADV_HUGEPAGE);
+            advise(HUGE, MADV_COLLAPSE);
         }
     }
     #[cfg(not(target_os = "linux"))]
@@ -62,7 +72,7 @@ pub(crate) fn keep_freed_memory(budget_bytes: u64) {
     if budget_bytes >= 2 << 30 {
         // SAFETY: these calls take the allocator's own lock, and only change two of its thresholds.
         unsafe {
-            libc::mallopt(libc::M_MMAP_THRESHOLD, 32 << 20);
+            libc::mallopt(libc::M_MMAP_THRESHOLD, MAX_HEAP_BLOCK as _);
             libc::mallopt(libc::M_TRIM_THRESHOLD, 256 << 20);
         }
     }

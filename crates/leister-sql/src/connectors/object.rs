@@ -1,7 +1,7 @@
 //! Picking the wanted members out of a JSON object in one pass.
 
 use crate::data::Value;
-use leister::internal::{FlatMembers, Miss};
+use leister::internal::{FlatNames, Miss};
 use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
@@ -32,17 +32,22 @@ pub(super) fn pick<'a>(
     parser.end()
 }
 
-/// As `pick`, several times faster, for the records that are flat. It may miss after it has given some.
+/// As `pick`, several times faster, for a flat object that `json` starts with. It returns the
+/// object's length, and may miss after it has given some members.
 #[inline(always)]
 pub(super) fn pick_flat<'a>(
     json: &'a str,
     wanted: &[Member],
+    names: &mut FlatNames<Option<usize>>,
     mut take: impl FnMut(usize, Found<'a>) -> Result<(), Miss>,
-) -> Result<(), Miss> {
-    let mut members = FlatMembers::of(json)?;
-    while !members.has_ended() {
-        let (name, value) = members.take()?;
-        let Some(at) = place(wanted, name) else {
+) -> Result<usize, Miss> {
+    let mut members = names.members(json)?;
+    loop {
+        if let Some(length) = members.length() {
+            return Ok(length);
+        }
+        let (_, &at, value) = members.take(&|name| place(wanted, name))?;
+        let Some(at) = at else {
             value.check()?;
             continue;
         };
@@ -57,7 +62,6 @@ pub(super) fn pick_flat<'a>(
             }
         }
     }
-    Ok(())
 }
 
 /// Names are short, so a loop beats a call to `memcmp`.

@@ -9,7 +9,7 @@ use crate::data::types::{self, Type};
 use crate::data::{Row, Value};
 use crate::mistake::{self, Mistake};
 use leister::internal::{
-    self, CellKind, CsvColumns, Decoder, FlatOdds, Layout, Miss, Piece, Sample,
+    self, CellKind, CsvColumns, Decoder, FlatNames, Layout, Miss, Piece, PlainRow, Sample,
 };
 use leister::{Emitter, Error, Result};
 use std::borrow::Cow;
@@ -151,7 +151,7 @@ impl Reader {
     ) -> Result<Row> {
         let mut row = self.start_row(blank);
         for (at, Wanted { column, in_row, .. }) in self.wanted.iter().enumerate() {
-            row[*in_row] = read(at, &column.ty).map_err(|why| why.in_column(&column.name))?;
+            row[*in_row].set(read(at, &column.ty).map_err(|why| why.in_column(&column.name))?);
         }
         self.check_nulls(&row).map(|()| row)
     }
@@ -192,10 +192,22 @@ impl Reader {
             internal::firm(Error::input(format!("{}: {error}", internal::show(piece.path))))
         })?;
         let blank = self.blank_row(piece);
-        piece.each_row(self.csv.names.len(), out, |cells| {
+        let read = |cell: &str, ty: &Type| match csv.null.as_deref() == Some(cell) {
+            true => Ok(Value::Null),
+            false => reading.cell(cell, ty),
+        };
+        let short_cut = |cells: &PlainRow| {
+            self.fill(&blank, |at, ty| match cells.natural(places[at]) {
+                Some(number) if *ty == Type::Int64 && csv.null.is_none() => {
+                    Ok(Value::Int(number as i64))
+                }
+                _ => read(cells.cell(places[at]), ty),
+            })
+            .map_err(|_| Miss)
+        };
+        piece.each_row(self.csv.names.len(), out, short_cut, |cells| {
             self.fill(&blank, |at, ty| match str::from_utf8(&cells[places[at]]) {
-                Ok(cell) if csv.null.as_deref() == Some(cell) => Ok(Value::Null),
-                Ok(cell) => reading.cell(cell, ty),
+                Ok(cell) => read(cell, ty),
                 Err(_) => Err(Unreadable::new(
                     "it is neither UTF-8 nor Windows-1252; save the file as UTF-8".into(),
                 )),
@@ -204,19 +216,19 @@ impl Reader {
     }
 
     fn decode_json(&self, piece: &Piece, reading: &Reading, out: &mut Emitter<Row>) {
-        let (blank, mut is_plain, mut odds) = (self.blank_row(piece), true, FlatOdds::default());
-        piece.each_text(out, |text, out| {
-            if let Some(row) = odds.attempt(|| self.flat_row(text, reading, &blank)) {
-                out.emit(row);
-                return Ok(true);
-            }
-            let mut row = self.start_row(&blank);
-            let is_record = self.fill_from_json(text, reading, &mut is_plain, &mut row)?;
-            if is_record {
-                out.emit(row);
-            }
-            Ok(is_record)
-        });
+        let (blank, mut is_plain, mut names) = (self.blank_row(piece), true, FlatNames::default());
+        piece.each_json(
+            out,
+            |text| self.flat_row(text, &mut names, reading, &blank),
+            |text, out| {
+                let mut row = self.start_row(&blank);
+                let is_record = self.fill_from_json(text, reading, &mut is_plain, &mut row)?;
+                if is_record {
+                    out.emit(row);
+                }
+                Ok(is_record)
+            },
+        );
     }
 
     #[inline(always)]
@@ -228,22 +240,32 @@ impl Reader {
         row: &mut Row,
     ) -> Result<(), Unreadable> {
         let Wanted { column, in_row, .. } = &self.wanted[at];
-        row[*in_row] = match found {
+        row[*in_row].set(match found {
             Found::Plain(value) => value,
             Found::Text(text) => reading.cell(text, &column.ty)?,
             Found::Unparsed(own) => json::read(own, &column.ty, reading)?,
-        };
+        });
         Ok(())
     }
 
     /// Any mistake is left for the usual way to explain.
     #[inline(always)]
-    fn flat_row(&self, text: &str, reading: &Reading, blank: &Row) -> Result<Row, Miss> {
+    fn flat_row(
+        &self,
+        text: &str,
+        names: &mut FlatNames<Option<usize>>,
+        reading: &Reading,
+        blank: &Row,
+    ) -> Result<(Row, usize), Miss> {
         let mut row = self.start_row(blank);
-        object::pick_flat(text, &self.members, |at, found| {
-            self.read_member(at, found, reading, &mut row).map_err(|_| Miss)
-        })?;
-        if json::is_too_deep(text) || self.check_nulls(&row).is_err() { Err(Miss) } else { Ok(row) }
+        let length = object::pick_flat(
+            text,
+            &self.members,
+            names,
+            #[inline(always)]
+            |at, found| self.read_member(at, found, reading, &mut row).map_err(|_| Miss),
+        )?;
+        self.check_nulls(&row).map(|()| (row, length)).map_err(|_| Miss)
     }
 
     /// Says whether there is a record. `is_plain` is cleared once a `BIGINT` needs the slow way.

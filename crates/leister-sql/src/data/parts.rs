@@ -1,18 +1,19 @@
 //! What keeps a value in two words: short strings in place, and all else behind one pointer.
 
+use bytemuck::NoUninit;
 use smallvec::SmallVec;
 use std::sync::Arc;
 
 pub(crate) const SHORT_BYTES: usize = 15;
 
 /// A byte with few values, so that an enum around it can keep its tag in the others.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, NoUninit)]
 #[repr(u8)]
 #[rustfmt::skip]
 enum Length { L0, L1, L2, L3, L4, L5, L6, L7, L8, L9, L10, L11, L12, L13, L14, L15 }
 
 /// A string of up to 15 bytes, padded with zeros.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, NoUninit)]
 #[repr(C, align(8))]
 pub(crate) struct Short {
     bytes: [u8; SHORT_BYTES],
@@ -42,15 +43,15 @@ impl Short {
 
     #[inline]
     pub fn as_str(&self) -> &str {
-        str::from_utf8(&self.bytes[..self.length as usize])
-            .expect("it was made of whole characters")
+        // Checking all 16 bytes is quicker than checking some.
+        let all =
+            str::from_utf8(bytemuck::bytes_of(self)).expect("it was made of whole characters");
+        &all[..self.length as usize]
     }
 
     #[inline]
     pub fn bits(&self) -> u128 {
-        let mut block = [self.length as u8; 16];
-        block[..SHORT_BYTES].copy_from_slice(&self.bytes);
-        u128::from_le_bytes(block)
+        u128::from_le_bytes(bytemuck::cast(*self))
     }
 }
 

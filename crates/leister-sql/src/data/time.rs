@@ -57,7 +57,11 @@ pub(crate) fn from_local(local: DateTime, ty: &Type, zone: &TimeZone) -> Option<
         }
         _ => local.duration_since(EPOCH),
     };
-    since.as_nanos().div_euclid(tick_ns(ty).into()).try_into().ok()
+    // Most times fit 64 bits, where dividing is much quicker.
+    match i64::try_from(since.as_nanos()) {
+        Ok(nanoseconds) => Some(nanoseconds.div_euclid(tick_ns(ty))),
+        Err(_) => since.as_nanos().div_euclid(tick_ns(ty).into()).try_into().ok(),
+    }
 }
 
 /// With as many digits of a second as given, or else as many as it takes.
@@ -90,6 +94,12 @@ pub(crate) fn parse(
     zone: &TimeZone,
     day_first: Option<bool>,
 ) -> Result<i64, NotATime> {
+    if let (Type::Timestamp(..), Some((local, rest))) = (ty, standard(text.as_bytes()))
+        && (rest.is_empty() || (rest == b"Z" && is_instant(ty)))
+    {
+        let zone = if rest.is_empty() { zone } else { &TimeZone::UTC };
+        return from_local(local, ty, zone).ok_or(NotATime::Malformed);
+    }
     let mut words = Words(text.trim());
     let date = if matches!(ty, Type::Time32(_)) { EPOCH.date() } else { words.date(day_first)? };
     let mut rest = || {
@@ -112,6 +122,30 @@ pub(crate) fn parse(
         }
     };
     rest().filter(|_| !text.trim().is_empty()).ok_or(NotATime::Malformed)
+}
+
+/// The spelling that programs write, `2026-03-14 15:09:00.123`, and what follows it.
+fn standard(text: &[u8]) -> Option<(DateTime, &[u8])> {
+    let number = |digits: &[u8]| {
+        digits
+            .iter()
+            .try_fold(0, |all, it| it.is_ascii_digit().then(|| 10 * all + i32::from(it - b'0')))
+    };
+    let (head, mut rest) = text.split_first_chunk::<19>()?;
+    let [_, _, _, _, b'-', _, _, b'-', _, _, b' ' | b'T', _, _, b':', _, _, b':', _, _] = head
+    else {
+        return None;
+    };
+    let mut nanoseconds = 0;
+    if let [b'.', fraction @ ..] = rest {
+        let digits = fraction.iter().take(9).take_while(|it| it.is_ascii_digit()).count();
+        nanoseconds = number(&fraction[..digits])? * 10i32.pow(9 - digits as u32);
+        rest = &fraction[digits..];
+    }
+    let two = |at: usize| number(&head[at..at + 2]).map(|it| it as i8);
+    let year = number(&head[..4])? as i16;
+    let local = DateTime::new(year, two(5)?, two(8)?, two(11)?, two(14)?, two(17)?, nanoseconds);
+    Some((local.ok()?, rest))
 }
 
 /// What is left to read.
@@ -283,6 +317,26 @@ mod tests {
         }
         assert_eq!(read("9999-12-31 23:59:59,5", None).as_deref(), Ok("9999-12-31 23:59:59.5"));
         assert_eq!(read("1/1/2026 12 AM", None).as_deref(), Ok("2026-01-01 00:00:00"));
+    }
+
+    #[test]
+    fn the_standard_spelling_reads_as_it_does_the_long_way() {
+        let (mut rng, zone) = (fastrand::Rng::with_seed(1), TimeZone::get("Europe/Paris").unwrap());
+        for _ in 0..5000 {
+            let [month, day, hour, minute, second] = [14, 33, 26, 62, 62].map(|end| rng.u8(..end));
+            let (year, end) =
+                (rng.u16(..10_000), ["", ".", ".5", ".123456789", ".1234567891"][rng.usize(..5)]);
+            let offset = ["", "Z", "+01"][rng.usize(..3)];
+            let text = format!(
+                "{year:04}-{month:02}-{day:02}T{hour:02}:{minute:02}:{second:02}{end}{offset}"
+            );
+            let ty = types::timestamp(types::unit(3 * rng.usize(..4)), rng.bool());
+            assert_eq!(
+                parse(&text, &ty, &zone, None),
+                parse(&format!(" {text}"), &ty, &zone, None),
+                "{text}"
+            );
+        }
     }
 
     #[test]

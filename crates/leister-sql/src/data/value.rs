@@ -2,15 +2,17 @@
 
 use super::parts::{SHORT_BYTES, Shared, Short};
 use arcstr::ArcStr;
+use foldhash::fast::RandomState;
 use serde::de::{self, MapAccess, SeqAccess};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use smallvec::SmallVec;
-use std::hash::{Hash, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::sync::LazyLock;
 
 pub(crate) type Row = SmallVec<[Value; 4]>;
 
 /// What it means depends on its column's type.
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub(crate) enum Value {
     #[default]
     Null,
@@ -40,15 +42,36 @@ impl Value {
         if text.len() > SHORT_BYTES {
             return Self::Long(text.into());
         }
-        let mut block = [0; 16];
-        block[..text.len()].copy_from_slice(text.as_bytes());
-        Self::Short(Short::new(block, text.len()))
+        Self::Short(Short::new(leister::internal::head(text.as_bytes()).to_le_bytes(), text.len()))
     }
 
-    /// Empties a list faster than `clear`, which makes a call to drop each value.
+    /// Whether it is of the usual kinds that own nothing. Any value takes a call to drop.
+    #[inline(always)]
+    fn is_inline(&self) -> bool {
+        matches!(self, Self::Short(_) | Self::Int(_) | Self::Null)
+    }
+
+    /// Assigns, faster than `=`.
+    #[inline(always)]
+    pub fn set(&mut self, value: Self) {
+        match self.is_inline() {
+            true => std::mem::forget(std::mem::replace(self, value)),
+            false => *self = value,
+        }
+    }
+
+    /// As `clear_all`.
+    pub fn clear_rows(rows: &mut Vec<Row>) {
+        let is_inline = |row: &Row| !row.spilled() && row.iter().all(Self::is_inline);
+        match rows.iter().all(is_inline) {
+            true => rows.drain(..).for_each(std::mem::forget),
+            false => rows.clear(),
+        }
+    }
+
+    /// Empties a list faster than `clear`.
     pub fn clear_all(values: &mut Vec<Self>) {
-        let is_inline = |value: &Self| matches!(value, Self::Short(_) | Self::Int(_));
-        values.iter_mut().filter(|value| !is_inline(value)).for_each(|value| *value = Self::Null);
+        values.iter_mut().filter(|value| !value.is_inline()).for_each(|value| *value = Self::Null);
         values.drain(..).for_each(std::mem::forget);
     }
 
@@ -123,6 +146,17 @@ pub(crate) fn fingerprint(values: &[Value]) -> (u64, u64) {
     (hash as u64, (hash >> 64) as u64)
 }
 
+impl Clone for Value {
+    #[inline(always)]
+    fn clone(&self) -> Self {
+        match self {
+            Self::Short(text) => Self::Short(*text),
+            Self::Int(number) => Self::Int(*number),
+            other => other.clone_rare(),
+        }
+    }
+}
+
 impl PartialEq for Value {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
@@ -137,19 +171,37 @@ impl PartialEq for Value {
 impl Eq for Value {}
 
 impl Hash for Value {
-    #[inline]
+    #[inline(always)]
     fn hash<H: Hasher>(&self, hasher: &mut H) {
         match self {
             Self::Short(text) => text.bits().hash(hasher),
             Self::Int(number) => number.hash(hasher),
-            other => other.hash_rare(hasher),
+            other => hasher.write_u64(other.hash_rare()),
         }
     }
 }
 
 impl Value {
     #[inline(never)]
-    fn hash_rare<H: Hasher>(&self, hasher: &mut H) {
+    fn clone_rare(&self) -> Self {
+        match self {
+            Self::Null => Self::Null,
+            Self::Bool(truth) => Self::Bool(*truth),
+            Self::Int(number) => Self::Int(*number),
+            Self::Float(bits) => Self::Float(*bits),
+            Self::Short(text) => Self::Short(*text),
+            Self::Long(text) => Self::Long(text.clone()),
+            Self::Bytes(bytes) => Self::Bytes(bytes.clone()),
+            Self::List(items) => Self::List(items.clone()),
+            Self::Map(entries) => Self::Map(entries.clone()),
+        }
+    }
+
+    #[inline(never)]
+    fn hash_rare(&self) -> u64 {
+        // A hasher of its own lets the caller's stay in registers.
+        static SEED: LazyLock<RandomState> = LazyLock::new(RandomState::default);
+        let hasher = &mut SEED.build_hasher();
         match self {
             Self::Bool(truth) => truth.hash(hasher),
             Self::Float(bits) => bits.hash(hasher),
@@ -159,6 +211,7 @@ impl Value {
             Self::Long(text) => text.hash(hasher),
             Self::Null | Self::Int(_) | Self::Short(_) => hasher.write_u8(0xff),
         }
+        hasher.finish()
     }
 
     #[inline(never)]
@@ -177,6 +230,7 @@ impl Value {
 }
 
 impl Serialize for Value {
+    #[inline]
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         match self {
             Self::Null => out.serialize_unit(),

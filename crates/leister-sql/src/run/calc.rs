@@ -5,7 +5,7 @@
 use super::frame::{Evaluated, Frame};
 use super::shape::{Each, Flat, Picked, Results, Shape, Source};
 use crate::data::types::Type;
-use crate::data::{Row, arrays, time};
+use crate::data::{Row, Value, arrays, time};
 use crate::functions::kernel::CLOCK_MS;
 use crate::plan::relation::{Relation, Step, Windowing, slots_in};
 use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
@@ -149,18 +149,22 @@ impl Calc {
         self.outputs.drain(..kept);
         let added = self.outputs.len() - usize::from(self.tick_ms.is_some());
         internal::map_chunks(rows, name, true, move |rows, out| {
-            out.records.clear();
+            Value::clear_rows(&mut out.records);
             let mut values = out.beside();
             self.run_all(rows, &mut values, &Flat);
             if values.origins.len() < rows.len() {
                 let (mut kept, mut indexes) = (values.origins.iter().copied().peekable(), 0..);
                 rows.retain(|_| kept.next_if_eq(&indexes.next().unwrap_or(0)).is_some());
             }
-            let mut more = values.records.drain(..);
-            rows.iter_mut().for_each(|row| {
-                row.truncate(width);
-                more.by_ref().take(added).for_each(|value| row.push(value));
-            });
+            if added == 1 && rows.iter().all(|row| row.len() == width) {
+                rows.iter_mut().zip(values.records).for_each(|(row, value)| row.push(value));
+            } else {
+                let mut more = values.records.drain(..);
+                rows.iter_mut().for_each(|row| {
+                    row.truncate(width);
+                    more.by_ref().take(added).for_each(|value| row.push(value));
+                });
+            }
             std::mem::swap(rows, &mut out.records);
             (out.origins, out.times, out.bad) = (values.origins, values.times, values.bad);
         })

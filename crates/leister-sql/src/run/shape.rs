@@ -17,7 +17,7 @@ pub(super) struct Picked<'a> {
 impl Iterator for Picked<'_> {
     type Item = Value;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Value> {
         match self.sources.next()? {
             Source::InRow(at) => Some(self.row[*at].clone()),

@@ -14,13 +14,15 @@ pub use crate::api::for_sql::{
     Machinery, by_batch, by_time, generate, holding_back, map_chunks, note_view, on_wall_clock,
     part_of_step, timeless,
 };
+pub use crate::codec::short::head;
 pub use crate::io::files::csv_layout::CsvColumns;
-pub use crate::io::files::decoder::{Decoder, Layout, Piece, Sample};
-pub use crate::io::files::flat_json::{FlatMembers, FlatOdds, Miss};
+pub use crate::io::files::decoder::{Decoder, Layout, Miss, Piece, Sample};
+pub use crate::io::files::flat_json::FlatNames;
 pub use crate::io::files::format::sealed::{Encode, Named as NamedFormat};
 pub use crate::io::files::framing::json_extent;
 pub use crate::io::files::json_input::{detect_json, explain_json};
 pub use crate::io::files::listing::show;
+pub use crate::io::files::plain_csv::PlainRow;
 pub use crate::io::files::spelling::{
     CellKind, Habits, NotANumber, boolean, is_missing, plain_number,
 };

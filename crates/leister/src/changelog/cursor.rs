@@ -1,5 +1,6 @@
 //! Reading rows in key order, from one source or from several merged.
 
+use crate::codec::short::{HEAD_BYTES, sort_prefix};
 use crate::error::Result;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,15 +47,6 @@ pub(crate) fn decoded<T>(
     })
 }
 
-/// A key's first eight bytes as a number. Keys whose prefixes differ sort as those do.
-#[inline]
-pub(crate) fn sort_prefix(key: &[u8]) -> u64 {
-    match key.first_chunk() {
-        Some(head) => u64::from_be_bytes(*head),
-        None => key.iter().zip((0..8).rev()).map(|(&byte, at)| u64::from(byte) << (8 * at)).sum(),
-    }
-}
-
 /// Merges `sources`, newest first. Where several have a key, the newest row hides the others.
 /// The first `skip` bytes of every key are left out of the order.
 pub(crate) fn merge(mut sources: Vec<Box<dyn Cursor>>, skip: usize) -> Box<dyn Cursor> {
@@ -79,6 +71,8 @@ struct Merge {
 #[derive(Clone, Copy)]
 struct Head {
     prefix: u128,
+    /// The key's length, or one more than the prefix holds if it is longer.
+    length: usize,
     source: usize,
 }
 
@@ -91,32 +85,37 @@ impl Merge {
     #[inline]
     fn head(&self, source: usize) -> Option<Head> {
         let key = self.key(source)?;
-        let rest = key.get(8..).unwrap_or_default();
-        let prefix = u128::from(sort_prefix(key)) << 64 | u128::from(sort_prefix(rest));
-        Some(Head { prefix, source })
+        Some(Head { prefix: sort_prefix(key), length: key.len().min(HEAD_BYTES + 1), source })
     }
 
-    #[inline]
+    #[inline(always)]
     fn is_before(&self, a: Head, b: Head) -> bool {
-        if a.prefix != b.prefix {
-            return a.prefix < b.prefix;
+        if a.length > HEAD_BYTES && a.is_like(b) {
+            return (self.key(a.source), a.source) < (self.key(b.source), b.source);
         }
-        (self.key(a.source), a.source) < (self.key(b.source), b.source)
+        let rest = |head: Head| (head.length as u64) << 32 | head.source as u64;
+        (a.prefix < b.prefix) | ((a.prefix == b.prefix) & (rest(a) < rest(b)))
     }
 
     fn sift_down(&mut self, mut at: usize) {
-        loop {
-            let mut child = 2 * at + 1;
-            let Some(&left) = self.heap.get(child) else { return };
-            if let Some(&right) = self.heap.get(child + 1) {
-                child += usize::from(self.is_before(right, left));
+        let Some(&sinking) = self.heap.get(at) else { return };
+        while let Some(&left) = self.heap.get(2 * at + 1) {
+            let right = self.heap.get(2 * at + 2);
+            let child = 2 * at + 1 + usize::from(right.is_some_and(|&it| self.is_before(it, left)));
+            if !self.is_before(self.heap[child], sinking) {
+                break;
             }
-            if !self.is_before(self.heap[child], self.heap[at]) {
-                return;
-            }
-            self.heap.swap(at, child);
-            at = child;
+            (self.heap[at], at) = (self.heap[child], child);
         }
+        self.heap[at] = sinking;
+    }
+}
+
+impl Head {
+    /// For short keys, this is whether they are equal.
+    #[inline(always)]
+    fn is_like(self, other: Self) -> bool {
+        self.prefix == other.prefix && self.length == other.length
     }
 }
 
@@ -127,10 +126,12 @@ impl Cursor for Merge {
 
     fn advance(&mut self) -> Result<()> {
         let Some(&first) = self.heap.first() else { return Ok(()) };
+        let is_long = first.length > HEAD_BYTES;
         let mut passed = std::mem::take(&mut self.passed);
-        passed.clear();
-        if self.heap.iter().skip(1).take(2).any(|child| child.prefix == first.prefix) {
-            passed.extend_from_slice(self.key(first.source).unwrap_or_default());
+        if is_long && self.heap.iter().skip(1).take(2).any(|child| child.is_like(first)) {
+            self.key(first.source).unwrap_or_default().clone_into(&mut passed);
+        } else {
+            passed.clear();
         }
         let mut source = first.source;
         loop {
@@ -142,7 +143,8 @@ impl Cursor for Merge {
             self.sift_down(0);
             match self.heap.first() {
                 Some(next)
-                    if next.prefix == first.prefix && self.key(next.source) == Some(&passed) =>
+                    if next.is_like(first)
+                        && (!is_long || self.key(next.source) == Some(&passed)) =>
                 {
                     source = next.source;
                 }

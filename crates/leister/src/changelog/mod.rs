@@ -7,6 +7,7 @@ pub(crate) mod books;
 pub(crate) mod cursor;
 mod file;
 mod folder;
+pub(crate) mod helped;
 pub(crate) mod ledger;
 mod recorder;
 mod recover;

@@ -1,8 +1,9 @@
 //! Runs: rows in key order. A state's changes in a transaction are one run for each worker, and the
 //! same bytes serve in the changelog, in snapshots and for reading in memory.
 
-use super::cursor::{Cursor, Row, sort_prefix};
+use super::cursor::{Cursor, Row};
 use crate::codec::key::{GroupSet, group_in};
+use crate::codec::short::{self, sort_prefix};
 use crate::error::Result;
 use std::borrow::Cow;
 use std::ops::Range;
@@ -23,7 +24,7 @@ pub(crate) struct Run {
 
 #[derive(Debug)]
 struct Fence {
-    prefix: u64,
+    prefix: u128,
     offset: usize,
 }
 
@@ -45,7 +46,7 @@ fn write_length(mut length: usize, out: &mut Vec<u8>) {
     out.push(length as u8);
 }
 
-#[inline]
+#[inline(always)]
 fn read_length(bytes: &[u8], at: &mut usize) -> Option<usize> {
     let mut length = 0;
     for shift in [0, 7, 14, 21, 28] {
@@ -59,7 +60,7 @@ fn read_length(bytes: &[u8], at: &mut usize) -> Option<usize> {
     None
 }
 
-#[inline]
+#[inline(always)]
 fn span_at(run: &[u8], mut at: usize) -> Option<Span> {
     let key_bytes = read_length(run, &mut at)?;
     let value_bytes = read_length(run, &mut at)?;
@@ -111,8 +112,8 @@ impl Run {
     pub fn push(&mut self, row: Row) {
         write_length(row.key.len(), &mut self.bytes);
         write_length(row.value.map_or(0, |value| value.len() + 1), &mut self.bytes);
-        self.bytes.extend_from_slice(row.key);
-        self.bytes.extend_from_slice(row.value.unwrap_or_default());
+        short::append(row.key, &mut self.bytes);
+        short::append(row.value.unwrap_or_default(), &mut self.bytes);
     }
 
     /// Whether it has the size at which a long series of rows is cut.
@@ -152,7 +153,7 @@ impl Run {
             return 0;
         }
         let (fences, prefix) = (self.fences.get_or_init(|| self.build_fences()), sort_prefix(key));
-        let is_before = |span: &Span| self.row(span).key < key;
+        let is_before = |span: &Span| short::compare(&self.bytes[span.key.clone()], key).is_lt();
         let passed = fences.partition_point(|fence| match fence.prefix == prefix {
             true => self.span_at(fence.offset).is_some_and(|span| is_before(&span)),
             false => fence.prefix < prefix,

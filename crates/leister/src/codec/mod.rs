@@ -3,6 +3,7 @@
 pub(crate) mod frame;
 pub(crate) mod key;
 pub(crate) mod serializer;
+pub(crate) mod short;
 pub(crate) mod untyped;
 pub(crate) mod value;
 

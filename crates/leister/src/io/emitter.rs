@@ -136,13 +136,23 @@ impl<'a, T> Emitter<'a, T> {
     where
         T: Default,
     {
-        let mut record = self.spent.pop().unwrap_or_default();
-        fill(&mut record);
-        self.chunk.push(record);
+        self.chunk.push(self.spent.pop().unwrap_or_default());
+        self.chunk.last_mut().map(fill);
         if self.is_full() {
             self.send();
             self.spent.append(&mut self.chunk);
         }
+    }
+
+    /// Passes on what waits, and keeps the used records that are worth it for `swap_spent`.
+    pub(crate) fn keep_for_reuse(&mut self, is_worth_it: impl Fn(&T) -> bool) {
+        self.send();
+        self.spent.append(&mut self.chunk);
+        self.spent.retain(is_worth_it);
+    }
+
+    pub(crate) fn swap_spent(&mut self, spent: &mut Vec<T>) {
+        std::mem::swap(&mut self.spent, spent);
     }
 
     /// In a spout, stands in for a record that cannot be decoded. If `error` is an

@@ -6,12 +6,13 @@ use crate::hint;
 use crate::runtime::operator::Flow;
 use crate::state::Index;
 use foldhash::fast::RandomState;
-use std::borrow::Borrow;
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::Arc;
 
-/// Keys are hashed and their slots fetched this many at a time, so that cache misses overlap.
-pub(crate) const BLOCK: usize = 256;
+/// Keys are made this many at a time.
+pub(crate) const BLOCK: usize = 512;
+/// A key's slot is fetched this many keys before its entry, and that as many before it is used.
+const LEAD: usize = 24;
 
 type MakeKeys<T, K> = dyn Fn(&[T], &mut Vec<K>) + Send + Sync;
 type FindKeys<T, K> = dyn for<'a> Fn(&'a [T], &mut Vec<&'a K>) + Send + Sync;
@@ -40,6 +41,17 @@ impl<T, K: Key> KeyOf<T, K> {
         Self::Borrowed(Arc::new(move |records, keys| keys.extend(records.iter().map(&key))))
     }
 
+    /// Gives `work` the keys, which are copied only if they are made.
+    pub fn with_keys<R>(&self, records: &[T], work: impl FnOnce(&[&K]) -> R) -> R {
+        let (mut made, mut keys) = (Vec::new(), Vec::new());
+        match self {
+            Self::Made(make) => make(records, &mut made),
+            Self::Borrowed(find) => find(records, &mut keys),
+        }
+        keys.extend(&made);
+        work(&keys)
+    }
+
     pub fn keys(&self, records: &[T]) -> Vec<K> {
         let (mut keys, mut borrowed) = (Vec::new(), Vec::new());
         match self {
@@ -48,6 +60,45 @@ impl<T, K: Key> KeyOf<T, K> {
         }
         keys.extend(borrowed.into_iter().cloned());
         keys
+    }
+}
+
+/// What stands for a key that may not have been made yet.
+pub(crate) trait Sought<K>: Hash {
+    fn is(&self, key: &K) -> bool;
+    fn to_key(&self) -> K;
+}
+
+impl<K: Key> Sought<K> for &K {
+    #[inline(always)]
+    fn is(&self, key: &K) -> bool {
+        *self == key
+    }
+
+    fn to_key(&self) -> K {
+        K::clone(self)
+    }
+}
+
+impl<K: Key> Sought<K> for K {
+    #[inline(always)]
+    fn is(&self, key: &K) -> bool {
+        self == key
+    }
+
+    fn to_key(&self) -> K {
+        self.clone()
+    }
+}
+
+impl<K: Key> Sought<(K, i64)> for (&K, i64) {
+    #[inline(always)]
+    fn is(&self, key: &(K, i64)) -> bool {
+        *self.0 == key.0 && self.1 == key.1
+    }
+
+    fn to_key(&self) -> (K, i64) {
+        (self.0.clone(), self.1)
     }
 }
 
@@ -111,29 +162,41 @@ impl<K: Key, V> Groups<K, V> {
 
     /// As `fold`, for at most `BLOCK` records whose keys are known.
     #[inline]
+    #[allow(clippy::manual_hash_one, reason = "`hash_one` is not inlined")]
     pub fn fold_block<T>(
         &mut self,
-        keys: &[impl Borrow<K>],
+        keys: &[impl Sought<K>],
         records: &[T],
         init: &impl Fn(&T) -> Result<V>,
         add: &impl Fn(&mut V, &T) -> Result<()>,
         reject: &mut dyn FnMut(usize, Error) -> Result<()>,
     ) -> Result<()> {
-        let mut hashes = [0; BLOCK];
-        for (hash, key) in hashes.iter_mut().zip(keys) {
-            *hash = self.hasher.hash_one(key.borrow());
-            self.index.prefetch(*hash);
-        }
-        let mut guesses = [0; BLOCK];
-        for (guess, &hash) in guesses.iter_mut().zip(&hashes[..keys.len()]) {
-            *guess = self.index.guess(hash, &self.entries);
-        }
-        for (index, ((&guess, key), record)) in guesses.iter().zip(keys).zip(records).enumerate() {
-            match self.entries.get_mut(guess) {
-                Some((guessed, value)) if guessed == key.borrow() => add(value, record),
-                _ => self.fold_unguessed(hashes[index], key.borrow(), record, init, add),
+        // Three keys are at three stages, so that waiting for memory overlaps with work.
+        let (mut hashes, mut guesses) = ([0; BLOCK], [0; BLOCK]);
+        let count = keys.len().min(records.len()).min(BLOCK);
+        let (keys, records) = (&keys[..count], &records[..count]);
+        for step in 0..count + 2 * LEAD {
+            if let Some(key) = keys.get(step) {
+                let mut hasher = self.hasher.build_hasher();
+                key.hash(&mut hasher);
+                hashes[step] = hasher.finish();
+                self.index.prefetch(hashes[step]);
             }
-            .or_else(|error| reject(index, error))?;
+            if let at = step.wrapping_sub(LEAD)
+                && at < count
+            {
+                guesses[at] = self.index.guess(hashes[at], &self.entries);
+            }
+            if let at = step.wrapping_sub(2 * LEAD)
+                && at < count
+            {
+                let (key, record) = (&keys[at], &records[at]);
+                match self.entries.get_mut(guesses[at]) {
+                    Some((guessed, value)) if key.is(guessed) => add(value, record),
+                    _ => self.fold_unguessed(hashes[at], key, record, init, add),
+                }
+                .or_else(|error| reject(at, error))?;
+            }
         }
         Ok(())
     }
@@ -142,18 +205,20 @@ impl<K: Key, V> Groups<K, V> {
     fn fold_unguessed<T>(
         &mut self,
         hash: u64,
-        key: &K,
+        key: &impl Sought<K>,
         record: &T,
         init: &impl Fn(&T) -> Result<V>,
         add: &impl Fn(&mut V, &T) -> Result<()>,
     ) -> Result<()> {
-        if let Some(at) = self.index.find(hash, |at| self.entries[at].0 == *key) {
+        if let Some(at) = self.index.find(hash, |at| key.is(&self.entries[at].0)) {
             return add(&mut self.entries[at].1, record);
         }
         // A key that cannot be stored is refused here, where its record can still be named.
-        key::write_row(key, &mut self.scratch)?;
+        let key = key.to_key();
+        self.scratch.clear();
+        key::write(&key, &mut self.scratch)?;
         hint::make_room(&mut self.entries);
-        self.entries.push((key.clone(), init(record)?));
+        self.entries.push((key, init(record)?));
         self.index.push(hash);
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! The step that stages records for a sink, and the export of a state's rows.
 
+use crate::changelog::cursor::decoded;
 use crate::changelog::ledger::StateId;
 use crate::codec::serializer::Codec;
 use crate::codec::{Data, Key, Record, key};
@@ -80,9 +81,9 @@ impl<K: Key, V: Data, F: Format<ExportRow<K, V>>> AnyExport for Export<K, V, F> 
     }
 
     fn write(&self, name: &str, view: &View, state: StateId, desk: Desk) -> Result<u64> {
-        let rows = view
-            .rows(state, |bytes| self.codec.decode(bytes))?
-            .map(|row| row.map(|(key, value)| ExportRow { key, value }));
+        let rows = decoded(view.scan_all(state)?, |row, value| {
+            Ok(ExportRow { key: key::read_row::<K>(row)?, value: self.codec.decode(value)? })
+        });
         self.output.export(name, rows, desk)
     }
 

@@ -102,6 +102,8 @@ pub(crate) struct Work {
     pub view: Arc<View>,
     pub parcels: Vec<Parcel>,
     pub vote: Vote,
+    /// For a spout: the records of the last split, which the next may write over.
+    pub spent: Option<Box<dyn Chunk>>,
     /// For a query only: its limits, and the rows of its reply as JSON.
     pub limits: Option<Limits>,
     pub reply: Vec<String>,
@@ -121,6 +123,7 @@ impl Work {
             view,
             parcels: Vec::new(),
             vote: Vote::default(),
+            spent: None,
             limits: None,
             reply: Vec::new(),
         }

@@ -1,7 +1,7 @@
 //! Spouts with their types erased, and the batches planned from them.
 
 use super::letters::Reject;
-use super::operator::Flow;
+use super::operator::{self, Flow};
 use super::stamp::Stamp;
 use super::vote::Vote;
 use super::watermarks::BatchTime;
@@ -252,6 +252,7 @@ impl<S: Spout> Splits for TypedSplits<S> {
     fn read(&self, index: usize, flow: &mut Flow) -> Result<()> {
         let (split, batch, go_on) = (&self.splits[index], flow.work.batch, flow.work.keeps_letters);
         let place = flow.work.split;
+        let mut spent = flow.work.spent.take().unwrap_or_else(|| Box::new(Vec::<S::Record>::new()));
         let stamp = |number: usize| Stamp::read_from(place, number);
         let mut deliver = |chunk: &mut Vec<S::Record>, trail: Trail| {
             let records = chunk.len();
@@ -260,8 +261,12 @@ impl<S: Spout> Splits for TypedSplits<S> {
             flow.emit_stamped(chunk, &stamps)
         };
         let read = Emitter::run(&mut Vec::new(), &mut deliver, |out| {
-            out.read(go_on, |out| self.spout.read(split, out, &batch))
+            out.swap_spent(operator::records(&mut *spent));
+            let read = out.read(go_on, |out| self.spout.read(split, out, &batch));
+            out.swap_spent(operator::records(&mut *spent));
+            read
         });
+        flow.work.spent = Some(spent);
         let (rejects, skipped) = read.map_err(|error| error.trace(|at| stamp(at).origin()))??;
         flow.work.count_read(skipped + rejects.len() as u64, skipped);
         for (number, error) in rejects {

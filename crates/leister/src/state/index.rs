@@ -6,6 +6,7 @@
 use crate::hint;
 
 const MIN_SLOTS: usize = 16;
+const SMALL_SLOTS: usize = 1 << 20;
 
 pub(crate) struct Index {
     /// A hash's high half above an entry's number plus one, or 0. Probing is linear.
@@ -55,7 +56,7 @@ impl Index {
     }
 
     /// The number of the entry with this hash that `matches`.
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, hash: u64, mut matches: impl FnMut(usize) -> bool) -> Option<usize> {
         let mut at = self.home(hash);
         loop {
@@ -71,7 +72,9 @@ impl Index {
     /// Gives the next number to an entry that `find` did not find.
     #[inline]
     pub fn push(&mut self, hash: u64) -> usize {
-        if self.len * 2 >= self.slots.len() {
+        // A large index is let to fill further, since its misses cost more than its probes.
+        let sixths = if self.slots.len() > SMALL_SLOTS { 4 } else { 3 };
+        if self.len * 6 >= self.slots.len() * sixths {
             self.grow();
         }
         self.len += 1;

@@ -6,6 +6,7 @@
 
 mod browse;
 mod budget;
+mod cached_key;
 mod change;
 mod difference;
 mod edit;

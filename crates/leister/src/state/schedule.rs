@@ -9,7 +9,7 @@ use crate::changelog::cursor::Row;
 use crate::changelog::ledger::StateId;
 use crate::changelog::run::Run;
 use crate::codec::key::{self, GROUP_BYTES, GroupSet, KEY_GROUPS};
-use crate::codec::value;
+use crate::codec::{short, value};
 use crate::error::Result;
 use serde_bytes::Bytes;
 use smallvec::SmallVec;
@@ -90,8 +90,14 @@ pub(super) fn write_page(entries: &[Due], serial: (u64, usize), run: &mut Run) -
 fn read_page(key: &[u8], page: &[u8], entries: &mut Vec<Due>) -> Result<()> {
     let first: i64 = key::read_row(key)?;
     for (later, rest) in value::decode::<Vec<(u64, &Bytes)>>(page)? {
-        let mut row = SmallVec::from_slice(&key[..GROUP_BYTES]);
-        row.extend_from_slice(rest);
+        let row = match GROUP_BYTES + rest.len() {
+            len @ ..=short::HEAD_BYTES => {
+                let bits =
+                    short::head(rest) << (8 * GROUP_BYTES) | short::head(&key[..GROUP_BYTES]);
+                SmallVec::from_buf_and_len(bits.to_le_bytes(), len)
+            }
+            _ => SmallVec::from_vec([&key[..GROUP_BYTES], rest].concat()),
+        };
         entries.push(Due { time: first.wrapping_add_unsigned(later), row });
     }
     Ok(())
@@ -125,7 +131,7 @@ impl Schedule {
 
     #[inline]
     pub fn add(&mut self, time: i64, row: &[u8]) {
-        let due = Due { time, row: SmallVec::from_slice(row) };
+        let due = Due { time, row: short::to_small(row) };
         match self.group_of(row) {
             group if Some(time) > group.passing_until => group.keep(due),
             _ => self.added.push(Reverse(due)),
@@ -238,7 +244,9 @@ impl Group {
 
     fn sort(&mut self) {
         self.loose.sort_by_key(|due| due.time);
-        self.loose.chunk_by_mut(|a, b| a.time == b.time).for_each(<[Due]>::sort_unstable);
-        self.loose.dedup();
+        for tied in self.loose.chunk_by_mut(|a, b| a.time == b.time) {
+            tied.sort_unstable_by(|a, b| short::compare(&a.row, &b.row));
+        }
+        self.loose.dedup_by(|a, b| a.time == b.time && short::compare(&a.row, &b.row).is_eq());
     }
 }

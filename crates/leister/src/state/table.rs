@@ -2,6 +2,7 @@
 //! changed.
 
 use super::budget::Claim;
+use super::cached_key::{CachedKey, Keys, Sought};
 use super::gaps::Gaps;
 use super::index::Index;
 use super::layers::{Delta, Layers};
@@ -14,9 +15,6 @@ use crate::codec::serializer::Codec;
 use crate::codec::value::swelling;
 use crate::error::{Error, Result};
 use crate::hint;
-use foldhash::fast::RandomState;
-use smallvec::SmallVec;
-use std::hash::{BuildHasher, Hasher};
 
 /// The longest encoded value.
 const MAX_VALUE_BYTES: usize = 64 << 20;
@@ -30,7 +28,7 @@ const PREFETCH_DISTANCE: usize = 16;
 pub(crate) struct Slot(u32);
 
 struct Entry<V> {
-    key: SmallVec<[u8; 16]>,
+    key: CachedKey,
     value: Option<V>,
     /// The row's size as last sealed or loaded; 0 if there was none.
     stored_bytes: u32,
@@ -45,7 +43,7 @@ pub(crate) struct Table<V> {
     layers: Layers,
     codec: Codec<V>,
     index: Index,
-    hasher: RandomState,
+    keys: Keys,
     entries: Vec<Entry<V>>,
     /// One for each entry, if the state has a time to live.
     stamps: Option<Vec<i64>>,
@@ -74,7 +72,7 @@ impl<V: 'static> Table<V> {
             layers: Layers::new(state),
             codec,
             index: Index::default(),
-            hasher: RandomState::default(),
+            keys: Keys::default(),
             entries: Vec::new(),
             stamps: stamped.then(Vec::new),
             dirty: Vec::new(),
@@ -95,7 +93,7 @@ impl<V: 'static> Table<V> {
     /// Hashes a row's key, and starts fetching its place in the index.
     #[inline]
     pub fn prefetch(&self, key: &[u8]) -> u64 {
-        let hash = self.hash(key);
+        let hash = self.keys.seek(key).hash;
         self.index.prefetch(hash);
         hash
     }
@@ -106,29 +104,28 @@ impl<V: 'static> Table<V> {
         self.index.guess(hash, &self.entries);
     }
 
-    #[inline]
-    fn hash(&self, key: &[u8]) -> u64 {
-        let mut hasher = self.hasher.build_hasher();
-        hasher.write(key);
-        hasher.finish()
+    #[inline(always)]
+    fn place_of(&mut self, key: Sought) -> Option<Slot> {
+        let at = self.index.find(key.hash, |at| self.keys.is(&self.entries[at].key, key))?;
+        self.entries[at].reused = true;
+        Some(Slot(at as u32))
     }
 
     /// Finds or makes a row's slot. Call `load` before using it.
     #[inline]
     pub fn slot(&mut self, key: &[u8]) -> Slot {
-        let hash = self.hash(key);
-        if let Some(at) = self.index.find(hash, |at| *self.entries[at].key == *key) {
-            self.entries[at].reused = true;
-            return Slot(at as u32);
+        let sought = self.keys.seek(key);
+        if let Some(slot) = self.place_of(sought) {
+            return slot;
         }
         hint::make_room(&mut self.entries);
-        let key = SmallVec::from_slice(key);
+        let key = self.keys.add(sought);
         let entry =
             Entry { key, value: None, stored_bytes: 0, swelling: 0, dirty: false, reused: false };
         self.heap_bytes += entry.heap_bytes();
         self.entries.push(entry);
         self.stamps.iter_mut().for_each(|stamps| stamps.push(UNSTAMPED));
-        Slot(self.index.push(hash) as u32)
+        Slot(self.index.push(sought.hash) as u32)
     }
 
     /// A slot for a row that cannot exist yet.
@@ -143,9 +140,7 @@ impl<V: 'static> Table<V> {
     #[inline]
     pub fn find(&mut self, key: &[u8], view: &View) -> Result<Option<Slot>> {
         if self.complete {
-            let found = self.index.find(self.hash(key), |at| *self.entries[at].key == *key);
-            found.inspect(|&at| self.entries[at].reused = true);
-            return Ok(found.map(|at| Slot(at as u32)));
+            return Ok(self.place_of(self.keys.seek(key)));
         }
         let slot = self.slot(key);
         self.load(view).map(|()| Some(slot))
@@ -181,15 +176,16 @@ impl<V: 'static> Table<V> {
     }
 
     fn load_entries(&mut self, order: &[u32], view: &View) -> Result<()> {
-        let first = &self.entries[order[0] as usize].key;
+        let first = self.keys.get(&self.entries[order[0] as usize].key);
         let (mut lookup, bytes) =
             (self.layers.lookup(view, first, order.len())?, &mut self.scratch);
         for (done, &at) in order.iter().enumerate() {
             prefetch_ahead(&self.entries, order, done);
             let entry = &mut self.entries[at as usize];
-            if lookup.get(&entry.key, bytes)? {
+            let key = self.keys.get(&entry.key);
+            if lookup.get(key, bytes)? {
                 entry.value = Some(self.codec.decode(bytes)?);
-                let size = Row { key: &entry.key, value: Some(bytes) }.stored_bytes();
+                let size = Row { key, value: Some(bytes) }.stored_bytes();
                 entry.resize(size, bytes, &mut self.heap_bytes, &mut self.live);
                 self.stamps
                     .iter_mut()
@@ -241,12 +237,13 @@ impl<V: 'static> Table<V> {
     }
 
     fn in_key_order(&self, entries: impl Iterator<Item = u32>) -> Vec<u32> {
-        self.sorted(entries.map(|at| sort_key(&self.entries[at as usize].key, at)).collect())
+        let sort_key = |at: u32| self.keys.sort_key(&self.entries[at as usize].key, at);
+        self.sorted(entries.map(sort_key).collect())
     }
 
     /// The entries of some sort keys, in the order of their whole keys.
     fn sorted(&self, mut order: Vec<u128>) -> Vec<u32> {
-        let key = |at: u32| &self.entries[at as usize].key[..];
+        let key = |at: u32| self.keys.get(&self.entries[at as usize].key);
         order.sort_unstable();
         for tied in order.chunk_by_mut(|a, b| a >> 32 == b >> 32).filter(|tied| tied.len() > 1) {
             tied.sort_unstable_by_key(|&item| key(item as u32));
@@ -258,28 +255,29 @@ impl<V: 'static> Table<V> {
     fn encode_changes(&mut self) -> Result<()> {
         let (mut run, mut growth) = (Run::default(), 0);
         let dirty = std::mem::take(&mut self.dirty);
-        let mut order = Vec::new();
+        let mut order = Vec::with_capacity(dirty.len());
         for (done, &at) in dirty.iter().enumerate() {
             prefetch_ahead(&self.entries, &dirty, done);
             let entry = &mut self.entries[at as usize];
             entry.dirty = false;
             // A row that came and went leaves no trace.
             if entry.value.is_some() || entry.stored_bytes > 0 {
-                order.push(sort_key(&entry.key, at));
+                order.push(self.keys.sort_key(&entry.key, at));
             }
         }
         let order = self.sorted(order);
         for (done, &at) in order.iter().enumerate() {
             prefetch_ahead(&self.entries, &order, done);
             let (entry, bytes) = (&mut self.entries[at as usize], &mut self.scratch);
+            let key = self.keys.get(&entry.key);
             if let Some(value) = &entry.value {
                 bytes.clear();
                 self.codec.encode(value, bytes)?;
                 check_size(bytes)?;
-                self.gaps.fill(&entry.key);
+                self.gaps.fill(key);
                 self.stamps.iter().for_each(|stamps| append_stamp(stamps[at as usize], bytes));
             }
-            let row = Row { key: &entry.key, value: entry.value.as_ref().map(|_| &bytes[..]) };
+            let row = Row { key, value: entry.value.as_ref().map(|_| &bytes[..]) };
             run.push(row);
             let size = row.stored_bytes();
             growth += size as i64 - i64::from(entry.stored_bytes);
@@ -337,9 +335,10 @@ impl<V: 'static> Table<V> {
             stays
         });
         self.stamps.iter_mut().for_each(|stamps| stamps.truncate(kept));
+        self.keys.retain(self.entries.iter_mut().map(|entry| &mut entry.key));
         self.index = Index::with_room_for(kept);
         for entry in &self.entries {
-            self.index.push(self.hash(&entry.key));
+            self.index.push(self.keys.seek(self.keys.get(&entry.key)).hash);
         }
         self.heap_bytes = self.entries.iter().map(Entry::heap_bytes).sum();
         (self.loaded, self.live) = (kept, kept);
@@ -351,14 +350,6 @@ fn prefetch_ahead<V>(entries: &[Entry<V>], order: &[u32], done: usize) {
     if let Some(&ahead) = order.get(done + PREFETCH_DISTANCE) {
         hint::prefetch_whole(entries.as_ptr().wrapping_add(ahead as usize));
     }
-}
-
-/// A key's first twelve bytes and its entry's number make one integer, which sorts fast.
-#[inline]
-fn sort_key(key: &[u8], entry: u32) -> u128 {
-    let mut head = [0; 16];
-    key.iter().zip(&mut head[..12]).for_each(|(byte, place)| *place = *byte);
-    u128::from_be_bytes(head) | u128::from(entry)
 }
 
 pub(super) fn check_size(value: &[u8]) -> Result<()> {
@@ -375,7 +366,7 @@ pub(super) fn check_size(value: &[u8]) -> Result<()> {
 impl<V> Entry<V> {
     /// A guess at what the entry owns elsewhere, since only a value's encoding is known.
     fn heap_bytes(&self) -> usize {
-        let key = if self.key.spilled() { self.key.len() + 16 } else { 0 };
+        let key = self.key.long_bytes();
         let owns_memory = std::mem::needs_drop::<V>() && self.stored_bytes > 0;
         key + if owns_memory {
             usize::from(self.swelling) * self.stored_bytes as usize + 16

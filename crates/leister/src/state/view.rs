@@ -2,6 +2,7 @@
 
 use super::store::Reader;
 use crate::changelog::cursor::{Cursor, decoded, merge};
+use crate::changelog::helped::Helper;
 use crate::changelog::ledger::{Catalog, StateId};
 use crate::changelog::run::{Run, blocks, read_ahead};
 use crate::changelog::snapshot::{self, Runs};
@@ -9,6 +10,7 @@ use crate::codec::key::{self, GROUP_BYTES, KEY_GROUPS};
 use crate::error::Result;
 use serde::de::DeserializeOwned;
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 /// This many small runs of a like size are merged into one, to keep reads short.
@@ -142,7 +144,27 @@ impl View {
 
     /// The live rows across the key groups: bounds and order are those of the keys themselves.
     pub fn scan(&self, state: StateId, from: &[u8], to: Option<&[u8]>) -> Result<Box<dyn Cursor>> {
-        let groups = (0..KEY_GROUPS).map(|group| {
+        self.scan_groups(0..KEY_GROUPS, state, from, to)
+    }
+
+    /// As `scan`, for all rows. Two more threads share the merging.
+    pub fn scan_all(&self, state: StateId) -> Result<Box<dyn Cursor>> {
+        let start = |groups: Range<u16>| {
+            let view = self.clone();
+            Helper::start(move || view.scan_groups(groups, state, &[], None))
+        };
+        let halves = [start(0..KEY_GROUPS / 2)?, start(KEY_GROUPS / 2..KEY_GROUPS)?];
+        Ok(merge(halves.into_iter().map(Helper::rows).collect::<Result<_>>()?, GROUP_BYTES))
+    }
+
+    fn scan_groups(
+        &self,
+        groups: Range<u16>,
+        state: StateId,
+        from: &[u8],
+        to: Option<&[u8]>,
+    ) -> Result<Box<dyn Cursor>> {
+        let groups = groups.map(|group| {
             let bound = |key: &[u8]| [&group.to_be_bytes()[..], key].concat();
             let end = to.map_or_else(|| (group + 1).to_be_bytes().to_vec(), bound);
             read_ahead(self.range(state, &bound(from), Some(&end))?)

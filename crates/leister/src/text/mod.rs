@@ -78,8 +78,9 @@ impl Text {
         match &self.0 {
             Repr::Inline(inline) => {
                 let bytes = bytemuck::bytes_of(inline);
-                let text = &bytes[..usize::from(bytes[INLINE_BYTES]) - 1];
-                str::from_utf8(text).expect("a Text is made from whole characters")
+                // Checking all 16 bytes is quicker than checking some.
+                let all = str::from_utf8(bytes).expect("a Text is made from whole characters");
+                &all[..usize::from(bytes[INLINE_BYTES]) - 1]
             }
             Repr::Shared(text) => text,
         }
@@ -97,9 +98,7 @@ impl From<&str> for Text {
         if text.len() > INLINE_BYTES {
             return Self(Repr::Shared(share(text)));
         }
-        let mut bytes = [0; 16];
-        bytes[..text.len()].copy_from_slice(text.as_bytes());
-        Self::inline(u128::from_le_bytes(bytes), text.len())
+        Self::inline(crate::codec::short::head(text.as_bytes()), text.len())
     }
 }
 
@@ -130,7 +129,7 @@ impl AsRef<str> for Text {
 }
 
 impl Hash for Text {
-    #[inline]
+    #[inline(always)]
     fn hash<H: Hasher>(&self, hasher: &mut H) {
         match &self.0 {
             Repr::Inline(Inline { low, high }) => {

@@ -1,6 +1,7 @@
 //! Splitting on white space, 64 bytes at a time.
 
 use super::{INLINE_BYTES, Repr, Text, share};
+use crate::codec::short;
 use wide::u8x16;
 
 const WINDOW: usize = 64;
@@ -22,18 +23,17 @@ struct Words<'a> {
     ends: u64,
 }
 
-/// The 16 bytes from `at`, with zeros past the end, in one load where the line is long enough.
+/// The 16 bytes from `at`. What stands for those past the end is unspecified.
 #[inline(always)]
 fn load(bytes: &[u8], at: usize) -> u128 {
-    let Some(last) = bytes.len().checked_sub(16) else { return load_short(bytes, at) };
-    let from = at.min(last);
-    let block = bytes[from..].first_chunk().copied().unwrap_or_default();
-    u128::from_le_bytes(block) >> (8 * (at - from) % 128)
-}
-
-#[inline(never)]
-fn load_short(bytes: &[u8], at: usize) -> u128 {
-    bytes[at..].iter().rev().fold(0, |bits, &byte| bits << 8 | u128::from(byte))
+    let Some(last) = bytes.len().checked_sub(8) else { return short::head(&bytes[at..]) };
+    // Near the end, a load moves back and is shifted to match.
+    let [low, high] = [at, at + 8].map(|at| {
+        let from = at.min(last);
+        let half = bytes[from..].first_chunk().copied().unwrap_or_default();
+        u64::from_le_bytes(half).wrapping_shr(8 * (at - from) as u32)
+    });
+    u128::from(high) << 64 | u128::from(low)
 }
 
 /// For the window from `at`: a bit for each blank or missing byte, and one for each outside ASCII.
@@ -48,7 +48,7 @@ fn classify(bytes: &[u8], at: usize) -> (u64, u64) {
     };
     let (mut blanks, mut wide) = (0, 0);
     match bytes.len().checked_sub(16) {
-        None => (blanks, wide) = block(load_short(bytes, at).to_le_bytes()),
+        None => (blanks, wide) = block(short::head(&bytes[at..]).to_le_bytes()),
         Some(last) => {
             for offset in (0..WINDOW).step_by(16) {
                 // Near the end, the load moves back and its bits are shifted to match.

@@ -87,8 +87,7 @@ pub(crate) fn untyped_row<'a>(
 ) -> Result<Vec<u8>> {
     let mut row = vec![0; GROUP_BYTES];
     write_untyped(key, &mut row)?;
-    let group = group_of(&row[GROUP_BYTES..]);
-    row[..GROUP_BYTES].copy_from_slice(&group.to_be_bytes());
+    set_group(&mut row);
     rest.try_for_each(|part| write_untyped(part, &mut row))?;
     // Reading checks the depth.
     read_row::<Untyped>(&row)?;
@@ -120,9 +119,15 @@ pub(crate) fn write_row<K: Serialize + ?Sized>(key: &K, out: &mut Vec<u8>) -> Re
     out.clear();
     out.extend_from_slice(&[0; GROUP_BYTES]);
     write(key, out)?;
-    let group = group_of(&out[GROUP_BYTES..]);
-    out[..GROUP_BYTES].copy_from_slice(&group.to_be_bytes());
-    Ok(group)
+    Ok(set_group(out))
+}
+
+/// Fills in the key group of a row that has only its key.
+#[inline]
+pub(crate) fn set_group(row: &mut [u8]) -> u16 {
+    let group = group_of(&row[GROUP_BYTES..]);
+    row[..GROUP_BYTES].copy_from_slice(&group.to_be_bytes());
+    group
 }
 
 /// The key group of an encoded key: XXH3-64 with seed 0, modulo the number of groups.

@@ -1,6 +1,7 @@
 //! The serde deserializer for keys. It needs no type, so any key can be read as JSON.
 
 use super::{ESCAPE, MAX_DEPTH, Problem, tag};
+use crate::codec::short::sort_prefix;
 use serde::de::value::{EnumAccessDeserializer, MapAccessDeserializer, StrDeserializer};
 use serde::de::{self, DeserializeSeed, Deserializer, Visitor};
 use std::borrow::Cow;
@@ -17,20 +18,23 @@ fn cut_short() -> Problem {
 }
 
 impl<'de> Reader<'de> {
+    #[inline]
     fn peek(&self) -> Result<u8> {
         self.rest.first().copied().ok_or_else(cut_short)
     }
 
+    #[inline]
     fn take(&mut self, count: usize) -> Result<&'de [u8]> {
         self.rest.split_off(..count).ok_or_else(cut_short)
     }
 
+    #[inline]
     fn big_endian(&mut self, count: u8) -> Result<u128> {
-        Ok(self.take(count.into())?.iter().fold(0, |bits, &byte| bits << 8 | u128::from(byte)))
+        Ok(sort_prefix(self.take(count.into())?).unbounded_shr(128 - 8 * u32::from(count)))
     }
 
     fn bytes(&mut self) -> Result<Cow<'de, [u8]>> {
-        let length = self.rest.iter().position(|&byte| byte == tag::END).ok_or_else(cut_short)?;
+        let length = memchr::memchr(tag::END, self.rest).ok_or_else(cut_short)?;
         let escaped = &self.take(length + 1)?[..length];
         if !escaped.contains(&ESCAPE) {
             return Ok(escaped.into());

@@ -1,13 +1,23 @@
 //! The serde serializer for keys.
 
 use super::{ESCAPE, MAX_DEPTH, Problem, tag};
+use crate::codec::short::{self, HEAD_BYTES};
 use serde::ser::{self, Impossible, Serialize};
+use wide::u8x16;
 
 type Done = Result<(), Problem>;
 
 pub(super) struct Writer<'a> {
     pub out: &'a mut Vec<u8>,
     pub depth: usize,
+}
+
+/// For up to 16 bytes.
+#[inline(always)]
+fn needs_escapes(bytes: &[u8]) -> bool {
+    let block = u8x16::from_array(short::head(bytes).to_le_bytes());
+    let low = block.min(u8x16::splat(ESCAPE)).simd_eq(block).to_bitmask();
+    (low.trailing_zeros() as usize) < bytes.len()
 }
 
 impl Writer<'_> {
@@ -43,7 +53,9 @@ impl Writer<'_> {
     #[inline]
     fn escaped(&mut self, tag: u8, bytes: &[u8]) -> Done {
         self.out.push(tag);
-        if bytes.iter().all(|&byte| byte > ESCAPE) {
+        if bytes.len() <= HEAD_BYTES && !needs_escapes(bytes) {
+            short::append(bytes, self.out);
+        } else if bytes.iter().all(|&byte| byte > ESCAPE) {
             self.out.extend_from_slice(bytes);
         } else {
             for &byte in bytes {

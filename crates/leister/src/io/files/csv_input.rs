@@ -4,8 +4,9 @@ use super::csv_layout::CsvColumns;
 use super::decoder::{Decoder, Layout, Piece, Sample};
 use super::input::Input;
 use super::listing::show;
+use super::plain_csv::PlainRow;
 use super::spelling::{self, CellKind, NotANumber};
-use super::text_line;
+use super::{plain_serde, text_line};
 use crate::codec::Record;
 use crate::error::{Error, Result};
 use crate::io::Emitter;
@@ -160,10 +161,11 @@ impl<T: Record + DeserializeOwned> Decoder for CsvRecords<T> {
                 });
             }
         }
-        let header = (!names.is_empty()).then(|| ByteRecord::from(names));
+        let header = (!names.is_empty()).then(|| ByteRecord::from(&names[..]));
         let (header, comma) =
             (header.as_ref(), self.decimal_comma.or(piece.layout.habits.decimal_comma));
-        piece.each_row(columns.kinds.len(), out, |row| {
+        let short_cut = |row: &PlainRow| plain_serde::read(row, &names, comma == Some(false));
+        piece.each_row(columns.kinds.len(), out, short_cut, |row| {
             if (comma == Some(false) || !row.as_slice().contains(&b'.'))
                 && let Ok(record) = row.deserialize(header)
             {

@@ -1,7 +1,8 @@
 //! CSV as people save it: finding the delimiter and the header, and going through the rows.
 
-use super::decoder::{Layout, Piece, Sample};
+use super::decoder::{Layout, Miss, Piece, Sample};
 use super::framing::{Framing, csv_reader, csv_record_end};
+use super::plain_csv::PlainRow;
 use super::spelling::{CellKind, Evidence};
 use super::text_line::{self, MAX_LINE_BYTES};
 use crate::error::{Error, Result};
@@ -240,20 +241,24 @@ fn unspaced(row: &[u8], delimiter: u8) -> Vec<u8> {
 
 impl Piece<'_> {
     /// Emits what `decode` makes of each row of CSV that is not blank or the header again. A row
-    /// has as many cells as the header or, without one, as `columns` if that is not 0.
+    /// has as many cells as the header or, without one, as `columns` if that is not 0. The first rows go to
+    /// `short_cut` instead, until it misses.
     pub fn each_row<T>(
         &self,
         columns: usize,
         out: &mut Emitter<T>,
+        short_cut: impl FnMut(&PlainRow) -> Result<T, Miss>,
         mut decode: impl FnMut(&ByteRecord) -> Result<T>,
     ) -> Result<()> {
-        let (bytes, header) = (self.bytes, &self.layout.header);
+        let header = &self.layout.header;
         let delimiter = if let Framing::Csv(it) = self.layout.framing { it } else { b',' };
-        let (mut rows, mut row) = (csv_reader(bytes, delimiter), ByteRecord::new());
         let count = if header.is_empty() { columns } else { header.len() };
+        let taken = self.each_plain_row((count, delimiter), out, short_cut);
+        let bytes @ [_, ..] = &self.bytes[taken..] else { return Ok(()) };
+        let (mut rows, mut row) = (csv_reader(bytes, delimiter), ByteRecord::new());
         let ends_in_quotes = csv_record_end(bytes, bytes.len(), delimiter) == Err(true);
         let may_be_western = self.layout.western && simdutf8::basic::from_utf8(bytes).is_err();
-        let (mut start, mut is_first) = (0, self.is_first && header.is_empty());
+        let (mut start, mut is_first) = (0, self.is_first && taken == 0 && header.is_empty());
         while rows.read_byte_record(&mut row).map_err(Error::failed)? && !out.has_failed() {
             let end = rows.position().byte() as usize;
             let raw = &bytes[std::mem::replace(&mut start, end)..end];

@@ -1,14 +1,17 @@
 //! What a file format is: it finds a file's layout from its start, and then decodes pieces of it.
 
-use super::framing::{Framing, json_spans, line_spans};
+use super::framing::{Framing, is_between_json, json_spans, line_spans};
 use super::spelling::Habits;
-use super::text_line::{self, BOM, TOO_LONG};
+use super::text_line::{self, BOM, MAX_LINE_BYTES, TOO_LONG};
 use crate::codec::Record;
 use crate::error::{Error, Result};
 use crate::io::Emitter;
 use serde::{Deserialize, Serialize};
 use std::io::Read;
 use std::path::Path;
+
+/// A piece gives up on a short cut that has missed this many more records than it has read.
+const MAX_MISSES: u32 = 32;
 
 /// A format that files can be read in. It is no part of the public API.
 pub trait Decoder: Send + Sync + 'static {
@@ -101,6 +104,24 @@ pub struct Piece<'a> {
     pub is_first: bool,
 }
 
+/// A record is not of the simple kind that a short cut reads, or is not right.
+#[derive(Clone, Copy, Debug)]
+pub struct Miss;
+
+impl std::fmt::Display for Miss {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("the record is not simple")
+    }
+}
+
+impl std::error::Error for Miss {}
+
+impl serde::de::Error for Miss {
+    fn custom<T>(_: T) -> Self {
+        Self
+    }
+}
+
 impl Piece<'_> {
     /// Gives `decode` the text of each line or JSON object, and rejects those that are not text.
     /// It returns whether it has emitted a record.
@@ -110,24 +131,83 @@ impl Piece<'_> {
         out: &mut Emitter<T>,
         mut decode: impl FnMut(&str, &mut Emitter<T>) -> Result<bool>,
     ) {
-        let text = simdutf8::basic::from_utf8(self.bytes);
-        let mut take = |span: std::ops::Range<usize>, is_whole: bool| {
-            let decoded = match text {
-                _ if !is_whole => Err(Error::input("the file ends inside this record").firm()),
-                Ok(text) => text_line::trim(&text[span]).and_then(|line| decode(line, out)),
-                Err(_) => text_line::decode(&self.bytes[span], self.layout.western)
-                    .and_then(|line| decode(text_line::trim(&line)?, out)),
-            };
-            match decoded {
-                Ok(true) => {}
-                Ok(false) => out.mark(),
-                Err(error) => out.reject(error),
+        let text = simdutf8::basic::from_utf8(self.bytes).ok();
+        if self.layout.framing == Framing::Json {
+            json_spans(self.bytes).all(|record| self.take(text, record, out, &mut decode));
+            return;
+        }
+        for span in line_spans(self.bytes) {
+            if !self.take(text, (span, true), out, &mut decode) {
+                break;
             }
-            !out.has_failed()
+        }
+    }
+
+    /// As `each_text`, with a short cut to try first. That gets the text from a record's start on,
+    /// and gives the record and its length.
+    #[inline]
+    pub fn each_json<T>(
+        &self,
+        out: &mut Emitter<T>,
+        mut short_cut: impl FnMut(&str) -> Result<(T, usize), Miss>,
+        mut decode: impl FnMut(&str, &mut Emitter<T>) -> Result<bool>,
+    ) {
+        let Ok(text) = simdutf8::basic::from_utf8(self.bytes) else {
+            return self.each_text(out, decode);
         };
-        match self.layout.framing {
-            Framing::Json => json_spans(self.bytes).all(|(span, is_whole)| take(span, is_whole)),
-            _ => line_spans(self.bytes).all(|span| take(span, true)),
+        let is_lines = self.layout.framing != Framing::Json;
+        let (bytes, mut start, mut misses) = (self.bytes, 0, 0_u32);
+        while start < bytes.len() && !out.has_failed() {
+            if !is_lines {
+                start += bytes[start..].iter().take_while(|it| is_between_json(it)).count();
+            }
+            if misses < MAX_MISSES
+                && let Ok((record, length)) = short_cut(&text[start..])
+                && length < MAX_LINE_BYTES
+                && let Some(ending) = match bytes[start + length..] {
+                    [b'\n', ..] => Some(1),
+                    [b'\r', b'\n', ..] => Some(2),
+                    _ => (!is_lines).then_some(0),
+                }
+            {
+                out.emit(record);
+                (start, misses) = (start + length + ending, misses.saturating_sub(1));
+                continue;
+            }
+            let next = match is_lines {
+                true => line_spans(&bytes[start..]).next().map(|span| (span, true)),
+                false => json_spans(&bytes[start..]).next(),
+            };
+            let Some((span, is_whole)) = next else { return };
+            self.take(
+                Some(text),
+                (start + span.start..start + span.end, is_whole),
+                out,
+                &mut decode,
+            );
+            (start, misses) = (start + span.end + usize::from(is_lines), misses + 1);
+        }
+    }
+
+    /// Decodes one record, and says whether to go on. `text` is the whole piece, if that is UTF-8.
+    #[inline(always)]
+    fn take<T>(
+        &self,
+        text: Option<&str>,
+        (span, is_whole): (std::ops::Range<usize>, bool),
+        out: &mut Emitter<T>,
+        decode: &mut impl FnMut(&str, &mut Emitter<T>) -> Result<bool>,
+    ) -> bool {
+        let line = match text {
+            _ if !is_whole => Err(Error::input("the file ends inside this record").firm()),
+            Some(text) => Ok(text[span].into()),
+            None => text_line::decode(&self.bytes[span], self.layout.western),
         };
+        match line.and_then(|line| decode(text_line::trim(&line)?, out)) {
+            Ok(true) => {}
+            Ok(false) => out.mark(),
+            Err(error) => out.reject(error),
+        }
+        !out.has_failed()
     }
 }

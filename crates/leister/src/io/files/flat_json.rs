@@ -1,136 +1,213 @@
-//! A short cut through the JSON that most logs hold: an object with no escapes and no quotes in its
-//! nested values. Its quotes are found 128 bytes at a time, and they tell where everything is.
+//! A short cut through the JSON that most logs hold: objects on one line, each with the names of the
+//! one before. A name is only compared with the one that is expected, 16 bytes at a time.
 //!
-//! It accepts only what `serde_json` accepts, with the same result. It says nothing about any other
-//! record, which the caller then gives to `serde_json`.
+//! With its values checked, it accepts only what `serde_json` accepts, with the same result. It says
+//! nothing about any other record, which the caller then gives to `serde_json`.
 
+use super::decoder::Miss;
+use super::digits;
 use wide::u8x16;
 
-const WINDOW: usize = 128;
+const BLOCK: usize = 16;
+const MAX_NAMES: usize = 512;
+/// A longer list or object, or a deeper one, is quicker to parse once than to find first.
+const MAX_NESTED_BYTES: usize = 512;
+const MAX_DEPTH: usize = 32;
 
-/// The record is not of the simple kind, or is not right.
-#[derive(Clone, Copy, Debug)]
-pub struct Miss;
-
-/// The members of one object.
+/// The names that records have had, each with a note `N` of the caller's.
 #[derive(Debug)]
-pub struct FlatMembers<'a> {
-    /// Without the closing brace.
-    json: &'a str,
-    /// Where the bits of `quotes` count from.
-    window: usize,
-    quotes: u128,
-    /// The quote that opens the next name, or the end.
+pub struct FlatNames<N> {
+    leads: Vec<Lead<N>>,
+    /// The lead that the last record began with.
+    first: usize,
+}
+
+impl<N> Default for FlatNames<N> {
+    fn default() -> Self {
+        Self { leads: Vec::new(), first: 0 }
+    }
+}
+
+/// What comes before a value: the quoted name and the colon, with any spaces.
+#[derive(Debug)]
+struct Lead<N> {
+    text: Box<[u8]>,
+    head: u8x16,
+    /// A bit for each byte of `head` that is past the end of `text`.
+    unused: u32,
+    name: Box<str>,
+    note: N,
+    /// The lead that last came after it.
     next: usize,
 }
 
-/// A member's value as it is written. Unless it is a string, it has not been checked.
+/// The members of one object.
+#[derive(Debug)]
+pub struct FlatMembers<'a, 'n, N> {
+    /// From the object's start to anywhere past its end.
+    json: &'a str,
+    names: &'n mut FlatNames<N>,
+    /// Just after the last brace or comma.
+    at: usize,
+    last: Option<usize>,
+    expected: usize,
+    has_ended: bool,
+}
+
+/// A member's value as it is written.
 #[derive(Clone, Copy, Debug)]
 pub struct FlatValue<'a> {
     json: &'a str,
     start: usize,
     end: usize,
-    is_string: bool,
+    kind: Kind,
 }
 
-/// A bit for each quote in the window from `at`. `bytes` must be at least 16.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Kind {
+    /// With no escapes.
+    String,
+    /// Up to 16 digits.
+    Natural,
+    Unchecked,
+}
+
 #[inline(always)]
-fn find_quotes(bytes: &[u8], at: usize) -> Result<u128, Miss> {
-    let (last, mut halves, mut odd) =
-        (bytes.len().checked_sub(16).ok_or(Miss)?, [0; 2], u8x16::ZERO);
-    for offset in (0..WINDOW).step_by(16) {
-        // Near the end, the load moves back and its bits are shifted to match.
-        let from = (at + offset).min(last);
-        let block = u8x16::from_array(bytes[from..].first_chunk().copied().unwrap_or_default());
-        odd |= block.simd_eq(u8x16::splat(b'\\')) | block.min(u8x16::splat(0x1f)).simd_eq(block);
-        let quotes = u64::from(block.simd_eq(u8x16::splat(b'"')).to_bitmask());
-        halves[offset / 64] |= quotes >> (at + offset - from).min(16) << (offset % 64);
-    }
-    if odd.to_bitmask() == 0 {
-        Ok(u128::from(halves[1]) << 64 | u128::from(halves[0]))
-    } else {
-        Err(Miss)
+fn block(bytes: &[u8], at: usize) -> Result<u8x16, Miss> {
+    let block = bytes.get(at..at + BLOCK).and_then(|it| it.first_chunk()).ok_or(Miss)?;
+    Ok(u8x16::from_array(*block))
+}
+
+/// The first quote, backslash or control character from `at` on.
+#[inline(always)]
+fn end_of_text(bytes: &[u8], mut at: usize) -> Result<usize, Miss> {
+    loop {
+        let block = block(bytes, at)?;
+        let marks = block.simd_eq(u8x16::splat(b'"')) | block.simd_eq(u8x16::splat(b'\\'));
+        match (marks | block.min(u8x16::splat(0x1f)).simd_eq(block)).to_bitmask() {
+            0 => at += BLOCK,
+            stops => return Ok(at + stops.trailing_zeros() as usize),
+        }
     }
 }
 
-impl<'a> FlatMembers<'a> {
-    /// The record must have no white space around it.
-    #[inline(always)]
-    pub fn of(record: &'a str) -> Result<Self, Miss> {
-        let json = record.strip_suffix('}').filter(|it| it.starts_with("{\"")).ok_or(Miss)?;
-        let quotes = find_quotes(json.as_bytes(), 0)?;
-        Ok(Self { json, window: 0, quotes: quotes & quotes.wrapping_sub(1), next: 1 })
-    }
-
-    /// Or the end.
-    #[inline(always)]
-    fn next_quote(&mut self) -> Result<usize, Miss> {
-        while self.quotes == 0 {
-            self.window += WINDOW;
-            if self.window >= self.json.len() {
-                return Ok(self.json.len());
-            }
-            self.quotes = find_further_quotes(self.json.as_bytes(), self.window)?;
-        }
-        let at = self.window + self.quotes.trailing_zeros() as usize;
-        self.quotes &= self.quotes - 1;
-        Ok(at)
-    }
-
-    /// Whether all members have been taken.
-    #[inline(always)]
-    pub fn has_ended(&self) -> bool {
-        self.next >= self.json.len()
-    }
-
-    /// The next name and value. One space may follow each colon and comma.
-    #[inline(always)]
-    pub fn take(&mut self) -> Result<(&'a str, FlatValue<'a>), Miss> {
-        let (json, bytes, name_end) = (self.json, self.json.as_bytes(), self.next_quote()?);
-        let name = json.get(self.next + 1..name_end).ok_or(Miss)?;
-        let start = match bytes.get(name_end + 1..name_end + 3) {
-            Some(b": ") => name_end + 3,
-            Some([b':', _]) => name_end + 2,
-            _ => return Err(Miss),
-        };
-        let quote = self.next_quote()?;
-        let (is_string, mut string_end) = (quote == start, 0);
-        self.next = match is_string {
-            true => {
-                string_end = self.next_quote()? + 1;
-                self.next_quote()?
-            }
-            false => quote,
-        };
-        let end = match bytes[..self.next] {
-            _ if self.has_ended() => self.next,
-            [.., b','] => self.next - 1,
-            [.., b',', b' '] => self.next - 2,
-            _ => return Err(Miss),
-        };
-        if end <= start || (is_string && end != string_end) {
-            return Err(Miss);
-        }
-        Ok((name, FlatValue { json, start, end, is_string }))
-    }
-}
-
+/// The comma or brace that ends the value at `start`, if that value is sound.
 #[inline(never)]
-fn find_further_quotes(bytes: &[u8], at: usize) -> Result<u128, Miss> {
-    find_quotes(bytes, at)
+fn end_of_value(bytes: &[u8], start: usize) -> Result<usize, Miss> {
+    let (mut at, mut depth) = (start, 0);
+    while at - start <= MAX_NESTED_BYTES {
+        match bytes.get(at).ok_or(Miss)? {
+            b',' | b'}' if depth == 0 => return Ok(at),
+            b'[' | b'{' if depth < MAX_DEPTH => depth += 1,
+            b']' | b'}' if depth > 0 => depth -= 1,
+            b'[' | b'{' | b']' | b'\n' => break,
+            b'"' => {
+                at = end_of_text(bytes, at + 1)?;
+                while bytes[at] == b'\\' {
+                    at = end_of_text(bytes, at + 2)?;
+                }
+                if bytes[at] != b'"' {
+                    break;
+                }
+            }
+            _ => {}
+        }
+        at += 1;
+    }
+    Err(Miss)
 }
 
-/// The number in the last `count` of the eight bytes before `end`, if those are digits.
-#[inline(always)]
-fn digits(bytes: &[u8], end: usize, count: usize) -> Option<u64> {
-    const EACH: u64 = u64::MAX / 255;
-    let word = u64::from_le_bytes(*bytes.get(..end)?.last_chunk()?);
-    let digits = (word ^ (EACH * 0x30)) & u64::MAX << (64 - 8 * count);
-    let are_digits = (digits.wrapping_add(EACH * 0x76) | digits) & (EACH * 0x80) == 0;
-    // Neighbours are joined, three times over.
-    let twos = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
-    let fours = (twos.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
-    are_digits.then_some(fours.wrapping_mul(10_000 << 32 | 1) >> 32)
+impl<N> Lead<N> {
+    #[inline(always)]
+    fn is_at(&self, bytes: &[u8], at: usize, block: u8x16) -> bool {
+        block.simd_eq(self.head).to_bitmask() | self.unused == 0xffff
+            && (self.text.len() <= BLOCK || bytes[at..].starts_with(&self.text))
+    }
+}
+
+impl<N> FlatNames<N> {
+    /// The object that `json` starts with. A few bytes must follow it.
+    #[inline(always)]
+    pub fn members<'a>(&mut self, json: &'a str) -> Result<FlatMembers<'a, '_, N>, Miss> {
+        let expected = json.starts_with('{').then_some(self.first).ok_or(Miss)?;
+        Ok(FlatMembers { json, names: self, at: 1, last: None, expected, has_ended: false })
+    }
+
+    /// Finds or adds the lead at `at`, which is then expected after `last`.
+    #[cold]
+    #[inline(never)]
+    fn learn(
+        &mut self,
+        (json, at): (&str, usize),
+        last: Option<usize>,
+        note: &dyn Fn(&str) -> N,
+    ) -> Result<usize, Miss> {
+        let (bytes, count) = (json.as_bytes(), self.leads.len());
+        let (block, from) = (block(bytes, at)?, last.unwrap_or(0));
+        let known = (from..count).chain(0..from).find(|&it| self.leads[it].is_at(bytes, at, block));
+        if known.is_none() {
+            let spaced = |at: usize| at + usize::from(bytes.get(at) == Some(&b' '));
+            let (open, close) = (spaced(at), end_of_text(bytes, spaced(at) + 1)?);
+            if bytes[open] != b'"' || !bytes[close..].starts_with(b"\":") || count == MAX_NAMES {
+                return Err(Miss);
+            }
+            let (text, name) = (&bytes[at..spaced(close + 2)], &json[open + 1..close]);
+            self.leads.push(Lead {
+                text: text.into(),
+                head: block,
+                unused: 0xffff_u32.unbounded_shl(text.len().min(BLOCK) as u32) & 0xffff,
+                name: name.into(),
+                note: note(name),
+                next: 0,
+            });
+        }
+        let found = known.unwrap_or(count);
+        *last.map_or(&mut self.first, |last| &mut self.leads[last].next) = found;
+        Ok(found)
+    }
+}
+
+impl<'a, N> FlatMembers<'a, '_, N> {
+    /// The object's length, once all members have been taken.
+    #[inline(always)]
+    pub fn length(&self) -> Option<usize> {
+        self.has_ended.then_some(self.at)
+    }
+
+    /// The next name, with its note and its value. `note` makes that of a new name.
+    #[inline(always)]
+    pub fn take(&mut self, note: &dyn Fn(&str) -> N) -> Result<(&str, &N, FlatValue<'a>), Miss> {
+        let (json, bytes, at) = (self.json, self.json.as_bytes(), self.at);
+        let (head, mut found) = (block(bytes, at)?, self.expected);
+        if !self.names.leads.get(found).is_some_and(|lead| lead.is_at(bytes, at, head)) {
+            found = self.names.learn((json, at), self.last, note)?;
+        }
+        let lead = &self.names.leads[found];
+        (self.last, self.expected) = (Some(found), lead.next);
+
+        let start = at + lead.text.len();
+        let block = block(bytes, start)?;
+        let (first, mut kind) = (bytes[start], Kind::Unchecked);
+        let mut end;
+        if first == b'"' {
+            end = end_of_text(bytes, start + 1)? + 1;
+            if bytes[end - 1] == b'"' {
+                kind = Kind::String;
+            }
+        } else {
+            let values = block - u8x16::splat(b'0');
+            let digits = values.min(u8x16::splat(9)).simd_eq(values).to_bitmask().trailing_ones();
+            end = start + digits as usize;
+            if digits == 1 || (digits > 1 && first != b'0') {
+                kind = Kind::Natural;
+            }
+        }
+        if kind == Kind::Unchecked || !matches!(bytes.get(end), Some(b',' | b'}')) {
+            (end, kind) = (end_of_value(bytes, start)?, Kind::Unchecked);
+        }
+        (self.at, self.has_ended) = (end + 1, bytes[end] == b'}');
+        Ok((&lead.name, &lead.note, FlatValue { json, start, end, kind }))
+    }
 }
 
 impl<'a> FlatValue<'a> {
@@ -140,53 +217,27 @@ impl<'a> FlatValue<'a> {
         &self.json[self.start..self.end]
     }
 
-    /// The text, if it is a string.
+    /// The text, if it is a string with no escapes.
     #[inline(always)]
     pub fn string(self) -> Option<&'a str> {
-        self.json.get(self.start + 1..self.end - 1).filter(|_| self.is_string)
+        if self.kind == Kind::String { self.json.get(self.start + 1..self.end - 1) } else { None }
     }
 
-    /// The number, if it is up to 16 digits and nothing else. Near a record's start it may not tell.
+    /// The number, if it is up to 16 digits and nothing else.
     #[inline(always)]
     pub fn natural(self) -> Option<u64> {
-        let (bytes, Self { end, .. }, count) = (self.json.as_bytes(), self, self.end - self.start);
-        match count {
-            2.. if bytes[self.start] == b'0' => None,
-            1..=8 => digits(bytes, end, count),
-            9..=16 => {
-                Some(digits(bytes, end - 8, count - 8)? * 100_000_000 + digits(bytes, end, 8)?)
-            }
-            _ => None,
-        }
+        let rest = self.json.as_bytes().get(self.start..).filter(|_| self.kind == Kind::Natural)?;
+        digits::number(rest, self.end - self.start)
     }
 
     /// Checks that it is one JSON value.
     #[inline(always)]
     pub fn check(self) -> Result<(), Miss> {
-        if self.is_string || self.natural().is_some() { Ok(()) } else { check_slowly(self.raw()) }
+        if self.kind == Kind::Unchecked { check_slowly(self.raw()) } else { Ok(()) }
     }
 }
 
 #[inline(never)]
 fn check_slowly(json: &str) -> Result<(), Miss> {
     serde_json::from_str::<serde::de::IgnoredAny>(json).map(drop).map_err(|_| Miss)
-}
-
-/// Stops trying the short cut on records that mostly miss it.
-#[derive(Debug, Default)]
-pub struct FlatOdds {
-    misses: u8,
-}
-
-impl FlatOdds {
-    /// What `read` gives, unless it misses or is not worth trying.
-    #[inline(always)]
-    pub fn attempt<T>(&mut self, read: impl FnOnce() -> Result<T, Miss>) -> Option<T> {
-        if self.misses >= 32 {
-            return None;
-        }
-        let found = read().ok();
-        self.misses = if found.is_some() { self.misses.saturating_sub(1) } else { self.misses + 1 };
-        found
-    }
 }

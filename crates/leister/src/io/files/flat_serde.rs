@@ -1,28 +1,18 @@
 //! A job's own type from [flat JSON](super::flat_json).
 
-use super::flat_json::{FlatMembers, FlatValue, Miss};
-use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, MapAccess, Visitor};
-use std::fmt;
+use super::decoder::Miss;
+use super::flat_json::{FlatMembers, FlatNames, FlatValue};
+use serde::de::{Deserialize, DeserializeSeed, Deserializer, MapAccess, Visitor};
 
+/// The record that `json` starts with, and its length.
 #[inline(always)]
-pub(super) fn read<'a, T: Deserialize<'a>>(record: &'a str) -> Result<T, Miss> {
-    let mut object = Object { members: FlatMembers::of(record)?, value: None };
+pub(super) fn read<'a, T: Deserialize<'a>>(
+    json: &'a str,
+    names: &mut FlatNames<()>,
+) -> Result<(T, usize), Miss> {
+    let mut object = Object { members: names.members(json)?, value: None };
     let found = T::deserialize(&mut object)?;
-    if object.members.has_ended() && object.value.is_none() { Ok(found) } else { Err(Miss) }
-}
-
-impl fmt::Display for Miss {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("the record is not flat JSON")
-    }
-}
-
-impl std::error::Error for Miss {}
-
-impl de::Error for Miss {
-    fn custom<T>(_: T) -> Self {
-        Self
-    }
+    Ok((found, object.members.length().filter(|_| object.value.is_none()).ok_or(Miss)?))
 }
 
 /// Methods of a deserializer that all have one body.
@@ -52,13 +42,13 @@ macro_rules! miss_the_rest {
     };
 }
 
-struct Object<'a> {
-    members: FlatMembers<'a>,
+struct Object<'a, 'n> {
+    members: FlatMembers<'a, 'n, ()>,
     /// That of the last name, until it is taken.
     value: Option<FlatValue<'a>>,
 }
 
-impl<'de> Deserializer<'de> for &mut Object<'de> {
+impl<'de> Deserializer<'de> for &mut Object<'de, '_> {
     type Error = Miss;
 
     methods! { self, visitor => visitor.visit_map(self);
@@ -68,7 +58,7 @@ impl<'de> Deserializer<'de> for &mut Object<'de> {
     miss_the_rest!();
 }
 
-impl<'de> MapAccess<'de> for Object<'de> {
+impl<'de> MapAccess<'de> for Object<'de, '_> {
     type Error = Miss;
 
     #[inline(always)]
@@ -78,10 +68,10 @@ impl<'de> MapAccess<'de> for Object<'de> {
     ) -> Result<Option<S::Value>, Miss> {
         if self.value.is_some() {
             return Err(Miss);
-        } else if self.members.has_ended() {
+        } else if self.members.length().is_some() {
             return Ok(None);
         }
-        let (name, value) = self.members.take()?;
+        let (name, (), value) = self.members.take(&|_| ())?;
         self.value = Some(value);
         seed.deserialize(Name(name)).map(Some)
     }
@@ -105,10 +95,10 @@ impl<'de> MapAccess<'de> for Object<'de> {
 
 struct Name<'a>(&'a str);
 
-impl<'de> Deserializer<'de> for Name<'de> {
+impl<'de> Deserializer<'de> for Name<'_> {
     type Error = Miss;
 
-    methods! { self, visitor => visitor.visit_borrowed_str(self.0);
+    methods! { self, visitor => visitor.visit_str(self.0);
         deserialize_any() deserialize_str() deserialize_string() deserialize_identifier()
     }
     methods! { self, _visitor => Err(Miss); deserialize_map() deserialize_struct(&'static str, Names) }
@@ -183,6 +173,7 @@ impl<'de> Deserializer<'de> for Value<'de> {
 
 #[cfg(test)]
 mod tests {
+    use super::FlatNames;
     use serde::Deserialize;
     use serde_json::Value;
     use std::fmt::Debug;
@@ -196,10 +187,16 @@ mod tests {
     }
 
     /// Says whether the short cut took the record.
-    fn agrees<T: for<'a> Deserialize<'a> + Debug + PartialEq>(record: &str) -> bool {
-        let compare =
-            |found| assert_eq!(Some(found), serde_json::from_str(record).ok(), "{record}");
-        super::read::<T>(record).map(compare).is_ok()
+    fn agrees<T: for<'a> Deserialize<'a> + Debug + PartialEq>(
+        record: &str,
+        names: &mut FlatNames<()>,
+    ) -> bool {
+        let text = format!("{record}\n{record}{:16}", "");
+        let compare = |(found, length)| {
+            assert!(length <= record.len(), "{record}");
+            assert_eq!(Some(found), serde_json::from_str(&record[..length]).ok(), "{record}");
+        };
+        super::read::<T>(&text, names).map(compare).is_ok()
     }
 
     #[test]
@@ -216,11 +213,25 @@ mod tests {
             "[1,2]",
             "[1,\"a\"]",
             "{}",
+            "{\"a\":{\"}\":[]}}",
+            "\"\\\"}\"",
             "\"é\\n\"",
         ];
-        for _ in 0..60_000 {
+        let mut known = FlatNames::default();
+        for round in 0..60_000 {
+            if round % 50 == 0 {
+                known = FlatNames::default();
+            }
             let (colon, comma) = rng.choice([(":", ","), (": ", ", ")]).unwrap();
-            let mut names = ["a", "bb", "a_long_name", "é", "", "other"];
+            let mut names = [
+                "a",
+                "bb",
+                "a_long_name",
+                "é",
+                "",
+                "a_name_of_two_blocks",
+                "a_name_of_two_blocks2",
+            ];
             rng.shuffle(&mut names);
             let members = names[..rng.usize(1..5)].iter().map(|name| {
                 let value = match rng.u8(..5) {
@@ -235,12 +246,13 @@ mod tests {
             for _ in 0..rng.u8(..3) {
                 let (at, noise) = (
                     rng.usize(..record.len()),
-                    rng.choice(Vec::from_iter("\"\\,: {}0/\t\u{1}".chars())),
+                    rng.choice(Vec::from_iter("\"\\,: {}[]0/\t\u{1}".chars())),
                 );
                 record.splice(at..at + rng.usize(..2), noise.filter(|_| rng.u8(..4) > 0));
             }
             let record = String::from_iter(record);
-            taken += usize::from(agrees::<Value>(&record)) + usize::from(agrees::<Some3>(&record));
+            taken += usize::from(agrees::<Value>(&record, &mut known))
+                + usize::from(agrees::<Some3>(&record, &mut known));
         }
         assert!(taken > 30_000, "it took only {taken}");
     }

@@ -107,7 +107,7 @@ fn csv_spans(bytes: &[u8], delimiter: u8) -> Vec<Range<usize>> {
     spans
 }
 
-fn is_between_json(byte: &u8) -> bool {
+pub(super) fn is_between_json(byte: &u8) -> bool {
     byte.is_ascii_whitespace() || b",[]".contains(byte)
 }
 

@@ -45,10 +45,11 @@ pub fn fuzz_files(bytes: &[u8]) {
     let Ok(text) = str::from_utf8(bytes) else { return };
     assert!(crate::text::words(text).map(|word| word.to_string()).eq(text.split_whitespace()));
     let _ = [None, Some(true), Some(false)].map(|comma| spelling::plain_number(text, comma));
-    if let Ok(value) = flat_serde::read::<Value>(text) {
-        assert_eq!(serde_json::from_str(text).ok(), Some(value));
+    let names = &mut Default::default();
+    if let Ok((value, length)) = flat_serde::read::<Value>(text, names) {
+        assert_eq!(serde_json::from_str(&text[..length]).ok(), Some(value));
     }
-    if let Ok(sale) = flat_serde::read::<Sale>(text) {
-        assert_eq!(serde_json::from_str(text).ok(), Some(sale));
+    if let Ok((sale, length)) = flat_serde::read::<Sale>(text, names) {
+        assert_eq!(serde_json::from_str(&text[..length]).ok(), Some(sale));
     }
 }

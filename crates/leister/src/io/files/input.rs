@@ -298,7 +298,7 @@ impl<F: Decoder> Input<F> {
         let read = |path: &Path| {
             let bytes = match split.unpacked_line {
                 Some(_) => self.unpacker.read_again(&self.format, path, split)?,
-                None => Bytes::open(path)?.read(split.start, split.end)?,
+                None => Bytes::open(path)?.into_bytes(split.start, split.end)?,
             };
             let is_same = tail_hash(&bytes) == split.tail_hash;
             is_same.then(|| (Arc::new(bytes), path.into())).ok_or_else(|| changed(path))

@@ -2,7 +2,7 @@
 
 use super::csv_input::Columns;
 use super::decoder::{Decoder, Layout, Piece, Sample};
-use super::flat_json::FlatOdds;
+use super::flat_json::FlatNames;
 use super::framing::{Framing, json_extent};
 use super::spelling::{self, CellKind, Evidence};
 use super::{flat_serde, text_line};
@@ -60,18 +60,19 @@ impl<T: Record + DeserializeOwned> Decoder for JsonRecords<T> {
     }
 
     fn decode(&self, piece: &Piece, out: &mut Emitter<T>) -> Result<()> {
-        let mut odds = FlatOdds::default();
-        piece.each_text(out, |text, out| {
-            match odds
-                .attempt(|| flat_serde::read(text))
-                .map_or_else(|| serde_json::from_str(text), Ok)
-            {
-                Ok(record) => out.emit(record),
-                Err(_) if text.trim_ascii().is_empty() => return Ok(false),
-                Err(error) => out.emit(respell(text, error)?),
-            }
-            Ok(true)
-        });
+        let mut names = FlatNames::default();
+        piece.each_json(
+            out,
+            |text| flat_serde::read(text, &mut names),
+            |text, out| {
+                match serde_json::from_str(text) {
+                    Ok(record) => out.emit(record),
+                    Err(_) if text.trim_ascii().is_empty() => return Ok(false),
+                    Err(error) => out.emit(respell(text, error)?),
+                }
+                Ok(true)
+            },
+        );
         Ok(())
     }
 }

@@ -4,6 +4,9 @@ use super::decoder::{Decoder, Layout, Piece, Sample};
 use crate::error::Result;
 use crate::io::Emitter;
 
+/// The strings of longer lines are not kept for the next split.
+const MAX_KEPT_BYTES: usize = 1024;
+
 /// The format of [`lines`](super::lines).
 #[derive(Debug)]
 pub struct Lines(pub(crate) ());
@@ -20,6 +23,7 @@ impl Decoder for Lines {
             out.emit_reusing(|record| line.clone_into(record));
             Ok(true)
         });
+        out.keep_for_reuse(|line| line.capacity() <= MAX_KEPT_BYTES);
         Ok(())
     }
 }

@@ -7,7 +7,7 @@ use crate::codec::value::Blob;
 use crate::error::{Error, Result};
 use serde::{Deserialize, Serialize};
 use std::fs::File;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -168,6 +168,16 @@ impl<'a> Bytes<'a> {
         let mut bytes = vec![0; (to - from) as usize];
         self.file.read_exact_at(&mut bytes, from).map_err(|error| failure(self.path, &error))?;
         Ok(bytes)
+    }
+
+    /// As `read`, without first clearing the memory.
+    pub fn into_bytes(mut self, from: u64, to: u64) -> Result<Vec<u8>> {
+        let mut bytes = Vec::with_capacity((to - from) as usize);
+        let sought = self.file.seek(SeekFrom::Start(from));
+        match sought.and_then(|_| self.file.take(to - from).read_to_end(&mut bytes)) {
+            Ok(count) if count as u64 == to - from => Ok(bytes),
+            read => Err(failure(self.path, &read.err().unwrap_or(ErrorKind::UnexpectedEof.into()))),
+        }
     }
 
     pub fn into_file(self) -> File {

@@ -6,7 +6,7 @@ use super::{Arrival, BLOCK, Design, OnRecord, OnTimer};
 use crate::changelog::shape::TimeDomain;
 use crate::changelog::times::NO_TIME;
 use crate::codec::key::{self, DEFAULT_NAMESPACE, GROUP_BYTES};
-use crate::codec::{Data, Key, Record};
+use crate::codec::{Data, Key, Record, short};
 use crate::error::Result;
 use crate::io::CHUNK_RECORDS;
 use crate::runtime::letters::Reject;
@@ -30,8 +30,24 @@ impl Packed {
 
     #[inline]
     fn push(&mut self, row: &[u8]) {
-        self.bytes.extend_from_slice(row);
+        short::append(row, &mut self.bytes);
         self.ends.push(self.bytes.len());
+    }
+
+    /// Replaces the rows with those of some keys. Their groups come last, since bytes that were
+    /// written one by one are slow to read straight away.
+    fn fill<'k, K: Key>(&mut self, keys: impl Iterator<Item = &'k K>) -> Result<()> {
+        self.clear();
+        for key in keys {
+            self.bytes.extend_from_slice(&[0; GROUP_BYTES]);
+            key::write(key, &mut self.bytes)?;
+            self.ends.push(self.bytes.len());
+        }
+        let mut start = 0;
+        for &end in &self.ends {
+            key::set_group(&mut self.bytes[std::mem::replace(&mut start, end)..end]);
+        }
+        Ok(())
     }
 
     #[inline]
@@ -113,25 +129,22 @@ impl<'a, 'f, K: Key, T: Data, U: Record> Pass<'a, 'f, K, T, U> {
         let (mut records, mut keys, mut hinted) =
             (records.into_iter(), Packed::default(), Packed::default());
         for stamps in stamps.chunks(BLOCK) {
-            let (block, row) = (&records.as_slice()[..stamps.len()], &mut self.scope.row);
-            keys.clear();
-            for (key, _) in block {
-                key::write_row(key, row)?;
-                keys.push(row);
-            }
+            let block = &records.as_slice()[..stamps.len()];
+            keys.fill(block.iter().map(|(key, _)| key))?;
             for (state, hint) in &self.design.hints {
                 hinted.clear();
                 for (index, ((_, record), stamp)) in block.iter().zip(stamps).enumerate() {
-                    keys.get(index).clone_into(row);
-                    if hint(record, stamp.time, row).is_ok() {
-                        hinted.push(row);
-                    }
+                    // Any failure only costs a prefetch.
+                    short::append(keys.get(index), &mut hinted.bytes);
+                    let _ = hint(record, stamp.time, &mut hinted.bytes);
+                    hinted.ends.push(hinted.bytes.len());
                 }
                 self.scope.held.states[*state].prefetch(&hinted.bytes, &hinted.ends);
             }
             for (index, (&stamp, (key, record))) in stamps.iter().zip(&mut records).enumerate() {
                 let scope = &mut self.scope;
-                keys.get(index).clone_into(&mut scope.row);
+                scope.row.clear();
+                short::append(keys.get(index), &mut scope.row);
                 scope.key_end = scope.row.len();
                 scope.row.extend_from_slice(DEFAULT_NAMESPACE);
                 (scope.namespace_end, scope.stamp) = (scope.row.len(), stamp);
@@ -243,7 +256,8 @@ impl<'a, 'f, K: Key, T: Data, U: Record> Pass<'a, 'f, K, T, U> {
     fn fire(&mut self, on_timer: &OnTimer<K, U>, timer: Timer, row: &[u8]) -> Result<()> {
         let (scope, mut rest) = (&mut self.scope, &row[GROUP_BYTES..]);
         let key: K = key::read(&mut rest)?;
-        row.clone_into(&mut scope.row);
+        scope.row.clear();
+        short::append(row, &mut scope.row);
         (scope.key_end, scope.namespace_end) = (row.len() - rest.len(), row.len());
         if let Some(timers) = scope.held.timers {
             let was_set = scope.put_timer(timer, false)?;

@@ -72,13 +72,13 @@ impl<K: Key, T: Data, F: Fold<T>> Operator for CombinePanes<K, T, F> {
         stamp::remove(&mut stamps, &old);
         stamp::remove(records, &old);
 
-        let (mut pane, mut keys) = (Window { start: 0, end: 0 }, Vec::with_capacity(stamps.len()));
-        for (key, stamp) in self.key_of.keys(records).into_iter().zip(&stamps) {
+        let (mut pane, mut ends) = (Window { start: 0, end: 0 }, Vec::with_capacity(stamps.len()));
+        for stamp in &stamps {
             if !(pane.start..pane.end).contains(&stamp.time) {
                 pane = self.panes.last(stamp.time).map_err(Error::firm)?;
             }
             // The pane may have begun before the watermark, though none of these records has.
-            keys.push((key, pane.end - 1));
+            ends.push(pane.end - 1);
         }
         let (fold, at, keeps_letters) =
             (&*self.fold, (NO_TIME, flow.work.batch), flow.work.keeps_letters);
@@ -90,12 +90,17 @@ impl<K: Key, T: Data, F: Fold<T>> Operator for CombinePanes<K, T, F> {
             true => init(record)?.map_or(Ok(()), |one| fold.merge(value, one).map_err(Error::firm)),
             false => fold.add(value, record, at).map_err(|error| blame(error, init(record))),
         };
-        for (number, (keys, block)) in keys.chunks(BLOCK).zip(records.chunks(BLOCK)).enumerate() {
-            self.groups.fold_block(keys, block, &init, &add, &mut |index, error| {
-                let index = number * BLOCK + index;
-                flow.reject(places.get(index).copied().unwrap_or(index), error)
-            })?;
-        }
+        let fold_all = |own: &[&K]| {
+            let keys = Vec::from_iter(own.iter().copied().zip(ends));
+            let mut blocks = keys.chunks(BLOCK).zip(records.chunks(BLOCK)).enumerate();
+            blocks.try_for_each(|(number, (keys, block))| {
+                self.groups.fold_block(keys, block, &init, &add, &mut |index, error| {
+                    let index = number * BLOCK + index;
+                    flow.reject(places.get(index).copied().unwrap_or(index), error)
+                })
+            })
+        };
+        self.key_of.with_keys(records, fold_all)?;
         if 2 * estimate_bytes(self.groups.entries()) > self.budget_bytes {
             self.finish(flow)?;
         }
