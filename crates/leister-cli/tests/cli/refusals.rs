@@ -51,6 +51,25 @@ const MISTAKES: &[(&str, &str)] = &[
     ("SELECT ^DATE_FORMAT(ts, 'yyyy-MM-ddTHH') FROM hits", "T is not supported in a pattern"),
     ("SELECT ^JSON_VALUE(name, '$..a') FROM hits", "not supported"),
     ("SELECT ^LISTAGG(name) FROM hits", "LISTAGG is not supported"),
+    ("SELECT ^FIRST_VALUE(n) FROM hits GROUP BY name", "FIRST_VALUE is not supported"),
+    ("SELECT ^LAST_VALUE(n) OVER (ORDER BY ts) FROM hits", "LAST_VALUE"),
+    ("SELECT ^STDDEV_POP(n) FILTER (WHERE n > 0) FROM hits", "STDDEV_POP is not supported"),
+    ("SELECT ^COUNT(DISTINCT name, n) FROM hits", "COUNT of several columns is not supported"),
+    ("SELECT n FROM hits WHERE (^n, name) IN ((1, 'a'))", "IN with several columns"),
+    (
+        "SELECT n FROM hits WHERE (^n, name) NOT IN (SELECT n, name FROM names)",
+        "IN with several columns",
+    ),
+    ("SELECT name FROM hits JOIN ^names USING (name)", "USING and NATURAL are not supported"),
+    (
+        "CREATE TABLE t (n INT) WITH ('connector' = 'stdin', 'format' = ^'debezium-json')",
+        "debezium-json is not supported here",
+    ),
+    (
+        "^SELECT COUNT(*) FROM TUMBLE(TABLE hits, DESCRIPTOR(ts), INTERVAL '1' DAY) WHERE \
+         window_start > seen GROUP BY window_start, window_end",
+        "known only after",
+    ),
     ("^SELECT ROW_NUMBER() OVER (ORDER BY n) FROM hits", "needs a limit"),
     ("SELECT ^SUM(n) OVER (PARTITION BY name) FROM hits", "OVER needs an ORDER BY"),
     ("SELECT SUM(^n) OVER (ORDER BY seen) FROM hits", "has no watermark"),

@@ -92,8 +92,12 @@ impl Format {
         options: &mut Options,
         zone: &TimeZone,
     ) -> Result<Self> {
-        let name = options
-            .need(&format!("{prefix}format"), "csv", |name| choose("format", name, names))?;
+        let name = options.need(&format!("{prefix}format"), "csv", |name| match name {
+            "debezium-json" if !names.contains(&name) => {
+                refuse!("debezium-json is not supported here; it goes with 'connector' = 'kafka'")
+            }
+            _ => choose("format", name, names),
+        })?;
         let (mut habits, own) =
             (Habits::default(), |option: &str| format!("{prefix}{name}.{option}"));
         if !["parquet", "raw"].contains(&name) {

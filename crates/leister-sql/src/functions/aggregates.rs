@@ -97,6 +97,11 @@ fn aggregate(mut call: Call) -> Result<Typed> {
     }
     let name = call.name.trim_end_matches(" FILTER");
     let filter = if name == call.name { None } else { call.args.pop() };
+    if name.starts_with("COUNT") && call.args.len() > 1 {
+        refuse!(
+            "COUNT of several columns is not supported; count ROW(a, b), with a FILTER for nulls"
+        );
+    }
     let call = Call { name, ..call }.takes(".")?;
     let (mut value, takes) = (call.args[0].clone(), call.args[0].ty.clone());
     if let Some(filter) = filter {

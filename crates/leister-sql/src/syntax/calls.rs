@@ -115,6 +115,11 @@ fn rewrite_at(expr: Expr, place: Span) -> Result<Expr> {
         Expr::IsJson { expr, kind: None, unique_keys: None, negated } => {
             negate(negated, of("IS JSON", vec![*expr]))
         }
+        Expr::InList { expr, .. } | Expr::InSubquery { expr, .. }
+            if matches!(*expr, Expr::Tuple(_)) =>
+        {
+            refuse!("IN with several columns is not supported; write AND and OR, or EXISTS")
+        }
         Expr::InList { expr, list, negated } => {
             negate(negated, of("IN", [vec![*expr], list].concat()))
         }
