@@ -20,7 +20,7 @@ struct Rig {
 }
 
 fn has_failed(job: &Process) -> bool {
-    job.said().lines().any(|line| line.starts_with("error"))
+    job.said().contains("clustered: error: ")
 }
 
 impl Rig {
