@@ -20,6 +20,11 @@ pub(crate) trait Bucket: Send + Sync {
     /// Removes what writes that were cut short have left.
     fn tidy(&self) {}
 
+    /// Whether a new writer's first write stops the old one, so that they never race.
+    fn has_one_writer(&self) -> bool {
+        false
+    }
+
     /// How many calls at once are of use.
     fn lanes(&self) -> usize {
         8

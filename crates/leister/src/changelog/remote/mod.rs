@@ -9,6 +9,7 @@
 //! In a cluster the leader is that writer, and every member stores its own *shares* and snapshots.
 
 mod bucket;
+mod fence;
 mod fetch;
 mod objects;
 mod piece;

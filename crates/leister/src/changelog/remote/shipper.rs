@@ -1,6 +1,7 @@
 //! The one writer of a remote changelog.
 
 use super::bucket::Remote;
+use super::fence;
 use super::fetch::{Portion, Wanted, expect_same_job, fetch_portion};
 use super::piece::{self, Base, Cargo, Head, Piece, encode};
 use super::rows::{self, Parts, SNAPSHOTS};
@@ -8,7 +9,6 @@ use super::share::{self, SHARES};
 use crate::changelog::Recovered;
 use crate::changelog::ledger::{Entry, Ledger, Link};
 use crate::changelog::snapshot::Runs;
-use crate::codec::value::Blob;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sync::lock;
 use bytes::Bytes;
@@ -96,11 +96,6 @@ fn with_retries<T>(attempt: impl Fn() -> Result<T>) -> Result<T> {
     attempt()
 }
 
-fn fence_head(writer: u64, is_lasting: bool) -> Head {
-    let writer = Blob::from(writer.to_le_bytes());
-    if is_lasting { Head::Fence(writer) } else { Head::Handover(writer) }
-}
-
 impl Shipper {
     /// Fences any other writer, and brings the folder up to its last commit. With `fresh`, what the
     /// changelog holds is left to be replaced.
@@ -120,7 +115,7 @@ impl Shipper {
         }
         let writer = crate::changelog::folder::random_id();
         // In Kafka, a writer that is running may win its place back before the fence is there.
-        let fence = with_retries(|| put_fence(&remote, writer))?;
+        let fence = with_retries(|| fence::put(&remote, writer))?;
         remote.bucket.tidy();
         let mut log = Log {
             next: Ok(fence + 1),
@@ -263,7 +258,7 @@ impl Shipper {
     }
 
     fn remove_older(&self, base: &Base) -> Result<()> {
-        let fence_bytes = encode("", &fence_head(0, true), &[])?.len() as u64;
+        let fence_bytes = fence::lasting_bytes()?;
         let pieces = self.remote.pieces()?;
         let old = pieces.range(..first_needed(&base.ledger).min(lock(&self.log).base_at));
         let old = old.filter(|(_, bytes)| **bytes != fence_bytes).map(|(&at, _)| piece::name(at));
@@ -293,41 +288,6 @@ impl Shipper {
                 .remote
                 .damaged(&piece::name(gone), "this piece was removed while the job ran"))),
             None => Ok(()),
-        }
-    }
-}
-
-/// Returns the number of a new fence that nothing follows.
-fn put_fence(remote: &Remote, writer: u64) -> Result<u64> {
-    /// A running writer is overtaken step by step, since a listing takes longer than its commits.
-    const STEPS: u64 = 64;
-    let mut placed = None;
-    loop {
-        let end = remote.pieces()?.last_key_value().map_or(0, |(&number, _)| number);
-        let create = |number, is_lasting| {
-            let name = piece::name(number);
-            let bytes = encode(&name, &fence_head(writer, is_lasting), &[])?;
-            remote.call(|bucket| bucket.create(&name, bytes))
-        };
-        // Otherwise this process was so slow that it took a number which clean-up had freed.
-        if placed == Some(end) {
-            return match create(end, true)? {
-                false => Ok(end),
-                true if remote.pieces()?.keys().any(|&number| number > end) => continue,
-                true => Err(Error::usage(format!(
-                    "{}: this store overwrites an object even when told not to, so it cannot keep \
-                     a second writer out; use one with conditional writes (If-None-Match)",
-                    remote.location
-                ))),
-            };
-        }
-        let has_ended = end == 0
-            || matches!(remote.find(&piece::name(end)), Ok(Some((Head::Piece(it), _))) if it.is_last);
-        for number in end + 1..=end + STEPS {
-            if create(number, !has_ended || number > end + 1)? {
-                placed = Some(number);
-                break;
-            }
         }
     }
 }
@@ -364,6 +324,7 @@ impl Turn<'_> {
         let name = piece::name(link.number);
         let bytes =
             encode(&name, &head, &Vec::from_iter(cargo.runs.iter().copied().chain(output)))?;
+        fence::give_way(remote, link.number);
         let created = self.shipper.patiently(|| {
             if remote.call(|bucket| bucket.create(&name, bytes.clone()))? {
                 return Ok(());

@@ -389,6 +389,10 @@ impl Bucket for Topic {
         })
     }
 
+    fn has_one_writer(&self) -> bool {
+        true
+    }
+
     fn lanes(&self) -> usize {
         1
     }
