@@ -1,10 +1,11 @@
 //! Child processes that never outlive their test.
 
+use crate::PATIENCE;
 use crate::sandbox::Sandbox;
-use crate::wait_until;
 use leister::testing::{Fault, Faults, Point};
 use std::fs::File;
 use std::process::{Child, Command, Stdio};
+use std::time::Instant;
 use tempfile::NamedTempFile;
 
 /// A running program. Dropping it kills it.
@@ -79,9 +80,14 @@ impl Process {
         assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
     }
 
-    /// Waits for it to end.
+    /// Waits for it to end, and if it does not, shows what it has said.
+    #[track_caller]
     pub fn wait(mut self) -> Ended {
-        wait_until("the process ends", || self.has_ended());
+        let started = Instant::now();
+        while !self.has_ended() {
+            assert!(started.elapsed() < PATIENCE, "the process does not end:\n{}", self.said());
+            std::thread::sleep(crate::ms(2));
+        }
         Ended { code: self.child.wait().unwrap().code(), said: self.said() }
     }
 

@@ -13,6 +13,7 @@ use leister_acceptance::servers::{Kind, Server};
 use leister_acceptance::traffic::Traffic;
 use leister_acceptance::{ms, wait_until};
 use std::process::ExitCode;
+use std::time::Instant;
 
 struct Rig {
     redis: Server,
@@ -118,11 +119,19 @@ fn main() -> ExitCode {
     };
     let (mut rig, sandbox) =
         (Rig { redis: Server::start(Kind::Redis), s3: S3::start() }, Sandbox::default());
+    let started = Instant::now();
     let traffic = Traffic::during(&sandbox, ms(40), || match mode {
         "kills" => rig.kill_often(&sandbox, count, &mut Rng::with_seed(number(2).unwrap_or(0))),
         _ => rig.soak(&sandbox, count),
     });
-    rig.start(&sandbox, "").wait().expect(0, &[" 0 late"]);
+    // A job that is killed so often falls behind, and gets as long as the input took to catch up.
+    let (mut last, deadline) = (rig.start(&sandbox, ""), Instant::now() + started.elapsed());
+    while !last.has_ended() && Instant::now() < deadline {
+        std::thread::sleep(ms(50));
+    }
+    let ended = last.wait();
+    ended.expect(0, &[" 0 late"]);
+    println!("{}", ended.said.lines().last().unwrap_or_default());
     println!("every result of {} views is exact", traffic.check(&sandbox, &rig.redis));
     ExitCode::SUCCESS
 }
