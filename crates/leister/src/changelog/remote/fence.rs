@@ -113,21 +113,34 @@ mod tests {
         }
     }
 
-    fn commit_often(bucket: &SimulatedBucket, times: u32) -> impl FnOnce() -> Result<()> + use<> {
+    fn writer(bucket: &SimulatedBucket) -> Shipper {
         let folder = Recovered::open(SimulatedDisk::default().disk(), "/state".as_ref(), "", false);
-        let shipper = Shipper::take_over(bucket.remote(), &mut folder.unwrap(), true).unwrap();
-        move || {
-            (0..times).try_for_each(|_| {
-                std::thread::sleep(Duration::from_millis(1));
-                shipper.turn().ship(Vec::new(), Cargo::default(), None, false).map(drop)
-            })
+        Shipper::take_over(bucket.remote(), &mut folder.unwrap(), true).unwrap()
+    }
+
+    fn commit(writer: &Shipper, times: u32) -> Result<()> {
+        (0..times).try_for_each(|_| {
+            std::thread::sleep(Duration::from_millis(1));
+            writer.turn().ship(Vec::new(), Cargo::default(), None, false).map(drop)
+        })
+    }
+
+    #[test]
+    fn a_fenced_writer_knows_it_before_and_after_its_next_commit() {
+        let bucket = SimulatedBucket::new(0);
+        let old = writer(&bucket);
+        old.expect_unfenced().unwrap();
+        writer(&bucket);
+        for outcome in [old.expect_unfenced(), commit(&old, 1), old.expect_unfenced()] {
+            assert!(outcome.unwrap_err().is_fenced());
         }
     }
 
     #[test]
     fn a_slow_writer_takes_over_from_a_busy_one() {
         let bucket = SimulatedBucket::new(0);
-        let busy = std::thread::spawn(commit_often(&bucket, 20_000));
+        let old = writer(&bucket);
+        let busy = std::thread::spawn(move || commit(&old, 20_000));
         let fence = put(&Remote::new(Arc::new(Far(bucket.clone())), "far".into(), 0), 7).unwrap();
         assert!(busy.join().unwrap().unwrap_err().is_fenced());
         assert!(bucket.remote().pieces().unwrap().into_keys().eq(1..=fence));
@@ -138,7 +151,7 @@ mod tests {
     fn a_knock_that_is_left_behind_stops_nobody() {
         let bucket = SimulatedBucket::new(0);
         bucket.create(KNOCK, Bytes::new()).unwrap();
-        commit_often(&bucket, 40)().unwrap();
+        commit(&writer(&bucket), 40).unwrap();
         assert_eq!(bucket.get(KNOCK).unwrap(), None);
     }
 }

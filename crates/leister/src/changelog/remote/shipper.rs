@@ -231,7 +231,11 @@ impl Shipper {
 
     /// Fails only if another writer is known to have taken over.
     pub fn expect_unfenced(&self) -> Result<()> {
-        let Ok(next) = lock(&self.log).next.clone() else { return Ok(()) };
+        let next = match self.next() {
+            Ok(next) => next,
+            Err(error) if error.is_fenced() => return Err(error),
+            Err(_) => return Ok(()),
+        };
         match self.remote.find::<Head>(&piece::name(next)) {
             Ok(Some((head, _))) if head.writer() != self.writer => Err(self.fenced()),
             _ => Ok(()),
