@@ -20,12 +20,14 @@ fn through(machines: Option<Machines>, trouble: impl FnOnce(&mut Cluster)) {
     let redis = Server::start(Kind::Redis);
     let args = format!("--store {} {OPTIONS}", redis.url());
     let mut cluster = Cluster::new(env!("CARGO_BIN_EXE_clustered"), &args, ZooKeeper::start(500));
+    // A partition takes long to notice, and the input of all that time is left to catch up on.
+    let pause = ms(if machines.is_some() { 200 } else { 40 });
     cluster.machines = machines;
     let inbox = Sandbox::default();
     for name in ["views", "clicks"] {
         std::os::unix::fs::symlink(inbox.path(name), cluster.sandbox.path(name)).unwrap();
     }
-    let traffic = Traffic::during(&inbox, ms(40), || trouble(&mut cluster));
+    let traffic = Traffic::during(&inbox, pause, || trouble(&mut cluster));
 
     let numbers = Vec::from_iter(cluster.members.keys().copied());
     cluster.members.values().for_each(|member| member.signal("TERM"));
