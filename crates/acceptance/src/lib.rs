@@ -10,6 +10,7 @@ pub mod kafka;
 pub mod kills;
 pub mod log;
 pub mod machines;
+mod mock_http;
 pub mod nexmark;
 pub mod pgbouncer;
 pub mod process;
@@ -19,6 +20,8 @@ pub mod sandbox;
 pub mod servers;
 pub mod traffic;
 pub mod zookeeper;
+
+pub use mock_http::{MockHttp, Received, Reply};
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -76,6 +79,13 @@ pub fn percentiles(times: Vec<Duration>) -> String {
         ms_at(0.99),
         ms_at(1.0)
     )
+}
+
+/// A Python with other makers' readers and writers, such as pyarrow, fastavro and PyIceberg.
+pub fn python() -> Command {
+    let mut command = Command::new(servers::program("python-with-readers"));
+    command.env("PYTHONDONTWRITEBYTECODE", "1");
+    command
 }
 
 /// The input of one of the benchmark kit's workloads.

@@ -18,7 +18,7 @@
 //! # Ok::<(), leister::Error>(())
 //! ```
 //!
-//! Each is a cargo feature of that name. All four are on by default.
+//! Each is a cargo feature of that name. All are on by default.
 
 #[cfg(any(feature = "memcached", feature = "postgres", feature = "redis"))]
 mod address;
@@ -26,6 +26,8 @@ mod address;
 mod database;
 #[cfg(any(feature = "memcached", feature = "postgres"))]
 mod digest;
+#[cfg(feature = "http")]
+pub mod http;
 #[cfg(feature = "kafka")]
 pub mod kafka;
 #[cfg(feature = "memcached")]
@@ -38,7 +40,7 @@ mod postgres;
 mod redis;
 #[cfg(any(feature = "postgres", feature = "redis"))]
 pub mod table;
-#[cfg(any(feature = "memcached", feature = "postgres"))]
+#[cfg(any(feature = "http", feature = "memcached", feature = "postgres"))]
 mod tls;
 #[cfg(any(feature = "memcached", feature = "postgres", feature = "redis"))]
 mod url_parts;

@@ -1,7 +1,6 @@
-//! The TLS settings for memcached and PostgreSQL: which certificates to trust, and how much of a
-//! server's certificate to check.
+//! The TLS settings of our clients: which certificates to trust, and how much of a server's
+//! certificate to check.
 
-use crate::address::Address;
 use leister::{Error, Result};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{WantsClientCert, verify_server_cert_signed_by_trust_anchor};
@@ -25,14 +24,15 @@ pub(crate) enum Check {
     All,
 }
 
-/// A client's configuration, complete but for the client's own certificate.
+/// A client's configuration, complete but for the client's own certificate. It trusts the
+/// certificates in `ca_pem`, or else the system's.
 pub(crate) fn config(
-    address: &Address,
+    ca_pem: Option<Vec<u8>>,
     check: Check,
 ) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>> {
     let mut roots = RootCertStore::empty();
     if check != Check::Nothing {
-        roots.add_parsable_certificates(match address.ca_pem()? {
+        roots.add_parsable_certificates(match ca_pem {
             Some(pem) => CertificateDer::pem_slice_iter(&pem).flatten().collect(),
             None => rustls_native_certs::load_native_certs().certs,
         });

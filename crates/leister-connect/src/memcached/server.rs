@@ -61,7 +61,7 @@ impl Server {
         let transport: Box<dyn Transport> = if address.tls {
             let name =
                 ServerName::try_from(address.servers[at].host.clone()).map_err(Error::usage)?;
-            let config = tls::config(&address, Check::All)?.with_no_client_auth();
+            let config = tls::config(address.ca_pem()?, Check::All)?.with_no_client_auth();
             let session = ClientConnection::new(Arc::new(config), name);
             Box::new(StreamOwned::new(session.map_err(Error::failed)?, socket))
         } else {

@@ -60,7 +60,7 @@ pub(super) fn log_in(runtime: &Runtime, address: &Address, settings: &Settings) 
 }
 
 fn tls_config(address: &Address, settings: &Settings) -> Result<ClientConfig> {
-    let builder = tls::config(address, settings.check)?;
+    let builder = tls::config(address.ca_pem()?, settings.check)?;
     let unusable = |path: &Path, why: &dyn Display| {
         Error::usage(format!(
             "{}: {why}; sslcert and sslkey take a certificate and its key, unencrypted, in PEM form",
