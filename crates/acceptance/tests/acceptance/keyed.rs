@@ -304,7 +304,7 @@ fn keys_and_values_past_their_limits_and_misplaced_handles_are_refused() {
         topology.run(sandbox.options())
     };
     attempt(16_000, 16_000, 1000, false).unwrap();
-    expect_error(attempt(17_000, 17_000, 1, false), &["step \"step\"", "over the limit of 32 KiB"]);
+    expect_error(attempt(19_000, 19_000, 1, false), &["step \"step\"", "over the limit of 36 KiB"]);
     expect_error(attempt(1, 1, 64 << 20, false), &["step \"step\"", "over the limit of 64 MiB"]);
     expect_error(attempt(1, 1, 1, true), &["belongs to the step that declared it"]);
 

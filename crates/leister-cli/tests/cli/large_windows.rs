@@ -495,3 +495,21 @@ fn sets_that_were_stored_in_their_rows_move_out_when_they_are_next_touched() {
         assert_eq!(stored_rows(&sandbox, ".spilled"), 0, "{shape:?}");
     }
 }
+
+#[test]
+fn a_key_just_under_the_limit_can_have_a_large_set_in_any_window() {
+    for shape in SHAPES {
+        let sandbox = Sandbox::default();
+        let row = |n: u32| format!("k,2026-01-01 00:00:01,{n:0120}\n");
+        sandbox.write("in", String::from_iter((0..200).map(row)));
+        let columns =
+            "s STRING, t TIMESTAMP(3), v STRING, k AS REPEAT(s, 32700), WATERMARK FOR t AS t";
+        let sql = table("e", columns, "csv", "").replace("'e'", "'${input}'")
+            + &table("o", "n BIGINT", "csv", "").replace("'o'", "'${output}'")
+            + "INSERT INTO o SELECT COUNT(DISTINCT v) FROM "
+            + &shape.sql()
+            + " GROUP BY k, window_start, window_end";
+        topology(&sandbox, &sql).unwrap().run(sandbox.options()).unwrap();
+        assert_eq!(BTreeSet::from_iter(sandbox.output("out").lines()), ["200"].into(), "{shape:?}");
+    }
+}

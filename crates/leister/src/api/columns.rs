@@ -65,7 +65,7 @@ impl<B: Columns, C: ColumnCombiner<B>> GroupedRows<B, C> {
     /// Each partition's partial result for each key.
     fn partials(&self, label: &str) -> Stream<(C::Key, C::Partial)> {
         let combiner = self.column_combiner.clone();
-        self.stream.step(label, move |setup| Ok(ColumnGroups::new(combiner.clone(), 0, setup)))
+        self.stream.step(label, move |setup| Ok(ColumnGroups::new(combiner.clone(), setup)))
     }
 
     /// As [`GroupedStream::persistent_aggregate`](crate::GroupedStream::persistent_aggregate).

@@ -24,8 +24,6 @@ pub(crate) struct ColumnGroups<B, C: ColumnCombiner<B>> {
     accumulators: C::Accumulators,
     numbers: KeyNumbers,
     budget_bytes: usize,
-    /// How many bytes the next step appends to a key, and so must fit after it.
-    namespace_bytes: usize,
     /// The encoded keys that wait to be looked up, back to back, and where each ends.
     encoded: Vec<u8>,
     ends: Vec<usize>,
@@ -90,13 +88,12 @@ impl KeyNumbers {
 }
 
 impl<B: Columns, C: ColumnCombiner<B>> ColumnGroups<B, C> {
-    pub fn new(combiner: Arc<C>, namespace_bytes: usize, setup: &Setup) -> Self {
+    pub fn new(combiner: Arc<C>, setup: &Setup) -> Self {
         Self {
             combiner,
             accumulators: C::Accumulators::default(),
             numbers: KeyNumbers::default(),
             budget_bytes: setup.combiner_bytes(),
-            namespace_bytes,
             encoded: Vec::new(),
             ends: Vec::new(),
             groups: Vec::new(),
@@ -113,7 +110,7 @@ impl<B: Columns, C: ColumnCombiner<B>> ColumnGroups<B, C> {
         mut extend_key: impl FnMut(usize, &mut Vec<u8>) -> Result<()>,
         mut reject: impl FnMut(usize, Error) -> Result<()>,
     ) -> Result<()> {
-        let Self { combiner, namespace_bytes, encoded, ends, groups, .. } = self;
+        let Self { combiner, encoded, ends, groups, .. } = self;
         encoded.clear();
         ends.clear();
         groups.clear();
@@ -122,12 +119,11 @@ impl<B: Columns, C: ColumnCombiner<B>> ColumnGroups<B, C> {
         for row in 0..columns.row_count() {
             if skipped.next_if_eq(&row).is_some() {
                 left_out.push(row);
-            } else if let Err(error) =
-                key::write_with_room(&combiner.key(columns, row), *namespace_bytes, encoded)
-            {
+            } else if let Err(error) = key::write(&combiner.key(columns, row), encoded) {
                 encoded.truncate(ends.last().copied().unwrap_or(0));
                 left_out.push(row);
-                reject(row, error)?;
+                let record = serde_json::to_string(&combiner.row(columns, row));
+                reject(row, error.with_record(record.unwrap_or_default()))?;
             } else {
                 extend_key(row, encoded)?;
                 ends.push(encoded.len());
@@ -262,7 +258,6 @@ mod tests {
             accumulators: Vec::new(),
             numbers: KeyNumbers::default(),
             budget_bytes: usize::MAX,
-            namespace_bytes: 0,
             encoded: Vec::new(),
             ends: Vec::new(),
             groups: Vec::new(),

@@ -21,8 +21,11 @@ use format::tag;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// The longest encoded key, with its namespace and map key.
+/// The longest encoded key.
 pub(crate) const MAX_KEY_BYTES: usize = 32 << 10;
+/// The longest encoded key with its namespace and map key. The difference is more than windows and
+/// SQL's operators add, so they can store any key that was accepted.
+const MAX_ROW_KEY_BYTES: usize = MAX_KEY_BYTES + (4 << 10);
 /// How many key groups a new state folder gets, which is also the most workers that can hold state.
 pub(crate) const KEY_GROUPS: u16 = 256;
 /// A row's key starts with its key group, big-endian.
@@ -36,24 +39,9 @@ pub(crate) fn write<K: Serialize + ?Sized>(key: &K, out: &mut Vec<u8>) -> Result
     let start = out.len();
     match key.serialize(&mut write::Writer { out, depth: 0 }) {
         Ok(()) if out.len() - start <= MAX_KEY_BYTES => Ok(()),
-        Ok(()) => Err(too_long(&out[start..])),
+        Ok(()) => Err(too_long(&out[start..], MAX_KEY_BYTES)),
         Err(problem) => Err(Error::usage(format!("cannot be used as a key: {problem}"))),
     }
-}
-
-/// As [`write`], and fails unless the key leaves `room_bytes` for a namespace.
-#[inline]
-pub(crate) fn write_with_room<K: Serialize>(
-    key: &K,
-    room_bytes: usize,
-    out: &mut Vec<u8>,
-) -> Result<()> {
-    let start = out.len();
-    write(key, out)?;
-    if out.len() - start + room_bytes <= MAX_KEY_BYTES {
-        return Ok(());
-    }
-    Err(too_long(&[&out[start..], &vec![0; room_bytes]].concat()))
 }
 
 /// Appends a key that was given as JSON: a struct is a list, and a map of one entry is an enum's
@@ -102,13 +90,13 @@ pub(crate) fn default_prefix<K: Serialize + ?Sized>(key: &K) -> Result<Vec<u8>> 
 }
 
 #[cold]
-fn too_long(key: &[u8]) -> Error {
+fn too_long(key: &[u8], limit_bytes: usize) -> Error {
     let start = String::from_utf8_lossy(&key[1..40]);
     Error::input(format!(
         "a key of {} bytes, starting {start:?}, is over the limit of {} KiB; filter such keys \
          out, or shorten or hash them",
         key.len(),
-        MAX_KEY_BYTES >> 10
+        limit_bytes >> 10
     ))
 }
 
@@ -151,10 +139,10 @@ pub(crate) fn extend_row<K: Serialize + ?Sized>(part: &K, row: &mut Vec<u8>) -> 
 
 #[inline]
 fn expect_short(row: &[u8]) -> Result<()> {
-    if row.len() - GROUP_BYTES <= MAX_KEY_BYTES + DEFAULT_NAMESPACE.len() {
+    if row.len() - GROUP_BYTES <= MAX_ROW_KEY_BYTES {
         Ok(())
     } else {
-        Err(too_long(&row[GROUP_BYTES..]))
+        Err(too_long(&row[GROUP_BYTES..], MAX_ROW_KEY_BYTES))
     }
 }
 

@@ -16,9 +16,6 @@ use crate::operators::columns::{ColumnCombiner, Columns, row_count};
 use crate::operators::keyed::no_event_time;
 use std::sync::Arc;
 
-/// The most bytes that a window or a pane adds to the key of its row.
-const WINDOW_ID_BYTES: usize = 10;
-
 /// What [`CombinePanes`](super::combine::CombinePanes) is for single records.
 pub(crate) struct CombineColumnPanes<B, C: ColumnCombiner<B>> {
     /// The groups. Each key is followed by the number of its pane.
@@ -73,7 +70,7 @@ impl<B: Columns, C: ColumnCombiner<B>> CombineColumnPanes<B, C> {
             last_times: Vec::new(),
             current: None,
         };
-        let groups = ColumnGroups::new(combiner, WINDOW_ID_BYTES, setup);
+        let groups = ColumnGroups::new(combiner, setup);
         Self { groups, panes, step: event_time_step(name, setup) }
     }
 

@@ -171,8 +171,10 @@ pub(crate) struct Deferred<F>(pub F);
 
 /// The most records that a session buffers in its row.
 const MAX_INLINE_RECORDS: usize = 256;
-/// How many of a session's spilled records are in memory at once when it fires.
+/// The fewest of a session's spilled records that are in memory at once when it fires.
 const BLOCK_RECORDS: usize = 1024;
+/// The accumulator is copied for each block, so a block has a record for this many of its bytes.
+const COPIED_BYTES_PER_RECORD: usize = 64;
 
 /// Adds `records` to a copy of the accumulator `start`, and returns the copy. It removes and
 /// rejects the records that fail.
@@ -233,22 +235,22 @@ impl<T: Data, F: Fold<T>> Fold<T> for Deferred<F> {
         _: Self::Value,
         entries: impl Iterator<Item = Result<Entry>>,
         batch: BatchInfo,
-        mut reject: Option<&mut Reject<T>>,
+        reject: Option<&mut Reject<T>>,
         emit: &mut dyn FnMut(F::Output),
     ) -> Result<()> {
         let decode = |entry: Entry| value::decode::<(i64, T)>(&entry.value.unwrap_or_default());
         let mut records = entries.map(|entry| decode(entry?)).peekable();
         let mut value = None;
-        while records.peek().is_some() {
-            let block = records.by_ref().take(BLOCK_RECORDS);
-            if let Some(reject) = &mut reject {
-                let mut block = block.collect::<Result<Vec<_>>>()?;
-                value = add_good_records(&self.0, &value, &mut block, batch, &mut **reject)?;
-            } else {
-                for record in block {
-                    let (time, record) = record?;
-                    self.0.add(&mut value, &record, At { time, batch })?;
-                }
+        if let Some(reject) = reject {
+            while records.peek().is_some() {
+                let count = BLOCK_RECORDS + value::encode(&value)?.len() / COPIED_BYTES_PER_RECORD;
+                let mut block = records.by_ref().take(count).collect::<Result<Vec<_>>>()?;
+                value = add_good_records(&self.0, &value, &mut block, batch, reject)?;
+            }
+        } else {
+            for record in records {
+                let (time, record) = record?;
+                self.0.add(&mut value, &record, At { time, batch })?;
             }
         }
         value.map_or(Ok(()), |value| self.0.finish(value, batch, emit))
