@@ -62,6 +62,10 @@ where
         self.sink.folder()
     }
 
+    fn may_repeat(&self) -> bool {
+        self.sink.may_repeat()
+    }
+
     fn can_rewind(&self) -> bool {
         self.sink.can_rewind()
     }

@@ -13,7 +13,7 @@ pub(crate) use sink_input::{Upserts, keep_last_rows};
 
 use arrow::array::RecordBatch;
 use jiff::tz::TimeZone;
-use leister::{Result, Stream, Topology};
+use leister::{Guarantee, Result, Stream, Topology};
 use leister_formats::{Batch, Container, Formats, NamedFormat, Options, TableError, TableSchema};
 
 /// The table that a connector is opened for.
@@ -137,6 +137,12 @@ pub trait Sink {
     /// Whether it drops its rows unread, so that the job need not make the `Before` row of an update.
     fn discards_rows(&self) -> bool {
         false
+    }
+
+    /// The guarantee that a job accepts by inserting into the table. It is at-least-once for a sink
+    /// that [may repeat](leister::sink::Sink::may_repeat) rows.
+    fn guarantee(&self) -> Guarantee {
+        Guarantee::ExactlyOnce
     }
 
     /// What a crash may do to its output beyond the job's guarantee, for `leister check` to print.

@@ -3,6 +3,7 @@
 mod database;
 pub(crate) mod datagen;
 pub(crate) mod filesystem;
+mod http;
 mod kafka;
 pub(crate) mod print;
 
@@ -26,6 +27,7 @@ impl Default for Connectors {
         connectors.register("blackhole", print::open_blackhole);
         connectors.register("datagen", datagen::open);
         connectors.register("filesystem", filesystem::open);
+        connectors.register("http", http::open);
         connectors.register("jdbc", database::open_jdbc);
         connectors.register("kafka", kafka::open);
         connectors.register("print", print::open);

@@ -24,7 +24,7 @@ pub(super) fn is_secret(name: &str) -> bool {
 
 /// Whether all of the value of the option or setting `key` can be a secret.
 pub(crate) fn may_hold_secrets(key: &str) -> bool {
-    SECRET_KEYS.iter().any(|word| key.contains(word))
+    key.starts_with("headers.") || SECRET_KEYS.iter().any(|word| key.contains(word))
 }
 
 /// The error for a secret anywhere but in a table's option.

@@ -125,7 +125,8 @@ impl<T> Stream<T> {
 
     /// As `add_effect`, under a name that is reserved already.
     pub(super) fn note_effect(&self, name: &str, semantics: Option<Semantics>, conditional: bool) {
-        let effect = Effect { node: self.node, name: name.to_owned(), semantics, conditional };
+        let name = name.to_owned();
+        let effect = Effect { node: self.node, name, semantics, conditional, may_repeat: false };
         self.graph.borrow_mut().add_effect(effect);
     }
 }

@@ -11,7 +11,7 @@ use crate::dataflow::sinks;
 use crate::error::Result;
 use crate::operators::output::Stage;
 use crate::operators::stateless::{Each, Filter, Map};
-use crate::plan::{Graph, Kind, NodeId};
+use crate::plan::{Effect, Graph, Kind, NodeId};
 use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::panic::Location;
@@ -165,7 +165,7 @@ impl<T: Record> Stream<T> {
         self.step(&label("peek"), move |_| Ok(Filter::new(look.clone())))
     }
 
-    /// Writes the records to a sink, exactly once.
+    /// Writes the records to a sink: exactly once, unless the sink [may repeat](Sink::may_repeat) them.
     pub fn sink(&self, name: &str, sink: impl Sink<T>) {
         self.add_sink(name, sink, <[T]>::len);
     }
@@ -173,7 +173,14 @@ impl<T: Record> Stream<T> {
     /// Adds a sink. `count` says how many records a chunk counts as.
     pub(super) fn add_sink(&self, name: &str, sink: impl Sink<T>, count: fn(&[T]) -> usize) {
         let sink = Arc::new(sink);
-        let name = self.add_effect(name, None, true);
+        self.graph.borrow_mut().add_effect(Effect {
+            node: self.node,
+            name: name.to_owned(),
+            semantics: None,
+            conditional: true,
+            may_repeat: sink.may_repeat(),
+        });
+        let name = self.graph.borrow_mut().reserve(name);
         let part = Named { name: name.clone(), part: sinks::erase(sink.clone()) };
         let step = self.step::<(), _>(&format!("sink {name:?}"), move |setup| {
             Ok(Stage::new(sink.clone(), setup.sink(&name)?, count))

@@ -38,9 +38,10 @@ impl Topology {
     }
 
     /// Agrees to less than exactly-once. Without this, a job is refused if one of its spouts feeds
-    /// a state or sink with which it cannot be exact.
+    /// a state or sink with which it cannot be exact. Several calls add up.
     pub fn accept(&self, guarantee: Guarantee) {
-        self.graph.borrow_mut().accepted = Some(guarantee);
+        let accepted = &mut self.graph.borrow_mut().accepted;
+        *accepted = Some(accepted.map_or(guarantee, |earlier| earlier.and(guarantee)));
     }
 
     /// The weakest guarantee among the pairs of a spout and a state or sink that it feeds.

@@ -79,6 +79,8 @@ pub(crate) struct Effect {
     pub semantics: Option<Semantics>,
     /// Whether its writes are conditional, so that a delayed write cannot overwrite a later one.
     pub conditional: bool,
+    /// Whether it is a sink that may show a record twice.
+    pub may_repeat: bool,
 }
 
 /// What a node is.

@@ -26,7 +26,13 @@ impl Graph {
     /// Each pairing that is weaker than exactly-once, with its guarantee and a description.
     fn weak_pairings(&self) -> Vec<(Guarantee, String)> {
         let mut weak = Vec::new();
-        for Effect { node, name, semantics, .. } in &self.effects {
+        for Effect { node, name, semantics, may_repeat, .. } in &self.effects {
+            if *may_repeat {
+                weak.push((
+                    Guarantee::AtLeastOnce,
+                    format!("the sink {name:?} may repeat a record"),
+                ));
+            }
             for spout in self.spouts_before(*node).into_iter().map(|at| &self.parts.spouts[at]) {
                 let replay = spout.part.replay();
                 let state = semantics.map(|semantics| format!("{semantics} state "));
@@ -81,8 +87,8 @@ impl Graph {
         {
             None => Ok(()),
             Some((guarantee, pairing)) => Err(Error::usage(format!(
-                "{pairing}, which is only {guarantee}; use a transactional or opaque spout and \
-                 opaque or local state, or call topology.accept(Guarantee::{:?})",
+                "{pairing}, which is only {guarantee}; use a transactional or opaque spout with \
+                 opaque or local state and exact sinks, or call topology.accept(Guarantee::{:?})",
                 self.guarantee()
             ))),
         }

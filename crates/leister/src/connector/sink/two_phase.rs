@@ -57,6 +57,11 @@ pub trait Sink<T>: Send + Sync + 'static {
         None
     }
 
+    /// Whether publishing again may show a record twice, which makes the job at-least-once.
+    fn may_repeat(&self) -> bool {
+        false
+    }
+
     /// Whether the sink can take part in a rewind, so that a later run can correct the results that
     /// only the end of the input released. For any other sink, those results are final.
     ///
