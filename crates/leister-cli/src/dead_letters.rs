@@ -33,13 +33,16 @@ pub fn run(command: &str, args: &ArgMatches) -> Result<()> {
         (file.display().to_string(), file)
     };
     let lines = read_text(file, DeadLetters::MAX_BYTES + 1)?;
-    let Replayed { added, known, .. } = dead_letters.replay(&name, &lines)?;
-    let known = if known > 0 {
-        format!("; {} had been replayed before", records(known))
-    } else {
-        String::new()
-    };
-    eprintln!("the job will read {}{known}", records(added));
+    let Replayed { added, known, accepted, .. } = dead_letters.replay(&name, &lines)?;
+    let mut message = format!("the job will read {}", records(added));
+    if known > 0 {
+        message += &format!("; {} had been replayed before", records(known));
+    }
+    if accepted > 0 {
+        message +=
+            &format!("; it has accepted the originals of {} since an edit", records(accepted));
+    }
+    eprintln!("{message}");
     Ok(())
 }
 

@@ -10,7 +10,7 @@ use leister_acceptance::sandbox::Sandbox;
 use leister_acceptance::wait_until;
 use leister_acceptance::zookeeper::ZooKeeper;
 
-const KEEP: &str = "--dead-letters dead";
+pub const KEEP: &str = "--dead-letters dead";
 
 fn totals_of(format: &str) -> String {
     table("t", "k STRING, n INT", format, "")
@@ -18,13 +18,13 @@ fn totals_of(format: &str) -> String {
         + "INSERT INTO totals SELECT k, SUM(n) FROM t GROUP BY k"
 }
 
-fn listed(sandbox: &Sandbox) -> String {
+pub fn listed(sandbox: &Sandbox) -> String {
     let ended = leister(sandbox, "dead-letters list --state state");
     ended.expect(0, &[]);
     ended.said
 }
 
-fn replay(sandbox: &Sandbox, letters: &str) -> Ended {
+pub fn replay(sandbox: &Sandbox, letters: &str) -> Ended {
     sandbox.write("fixed.jsonl", letters);
     leister(sandbox, "dead-letters replay fixed.jsonl --state state")
 }
@@ -194,4 +194,19 @@ fn the_dead_letter_of_a_computed_row_holds_that_row() {
     let letters = sandbox.json_output("dead");
     assert!(letters.len() == 1 && letters[0]["record"] == "[null,7]", "{letters:?}");
     repair(&sandbox, "null", "1").expect(2, &["a computed row cannot be replayed"]);
+}
+
+#[test]
+fn the_dead_letter_of_a_computed_row_whose_key_is_too_long_holds_that_key() {
+    let sandbox = Sandbox::default();
+    sandbox.write("t", "a,2026-01-01 01:00:00\n");
+    let sql = table("t", "k STRING, ts TIMESTAMP(3), WATERMARK FOR ts AS ts", "csv", "")
+        + "CREATE MATERIALIZED VIEW v AS SELECT REPEAT(k, 40000) AS long_key, SUM(n) AS n FROM (
+               SELECT k, COUNT(*) AS n FROM TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '1' HOUR)
+               GROUP BY k, window_start, window_end)
+           GROUP BY REPEAT(k, 40000)";
+    run(&sandbox, &sql, KEEP).expect(0, &[]);
+    let letters = sandbox.json_output("dead");
+    assert_eq!(letters.len(), 1);
+    assert!(letters[0]["record"].as_str().unwrap().contains(&"a".repeat(40000)));
 }

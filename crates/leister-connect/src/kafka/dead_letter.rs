@@ -3,8 +3,9 @@
 use super::message::{Message, NO_TIME, put, put_field};
 use super::partition::Partition;
 use super::split::Split;
-use leister::spout::{DeadLetter, Origin};
+use leister::spout::{DeadLetter, Origin, SpoutContext};
 use leister::{Error, Result};
+use std::collections::{BTreeMap, BTreeSet};
 
 /// What stands between the partition and the offset in a letter's position.
 const OFFSET: &str = ", offset ";
@@ -30,11 +31,26 @@ pub(super) fn origin(partition: &Partition, message: &Message) -> Origin {
     headers.fold(origin, |origin, (name, value)| origin.with_part(format!("{HEADER}{name}"), value))
 }
 
+/// The partition and the offset of a letter's message.
+fn place_of(letter: DeadLetter) -> Option<(Partition, i64)> {
+    let (name, offset) = letter.position().rsplit_once(OFFSET)?;
+    Partition::parse(name).zip(offset.parse().ok())
+}
+
+/// By partition, the offsets of the messages whose dead letters have been replayed.
+pub(super) fn replaced_offsets(context: &SpoutContext) -> BTreeMap<Partition, BTreeSet<i64>> {
+    let mut offsets = BTreeMap::<_, BTreeSet<_>>::new();
+    context.each_replayed(|letter| {
+        if let Some((partition, offset)) = place_of(letter) {
+            offsets.entry(partition).or_default().insert(offset);
+        }
+    });
+    offsets
+}
+
 /// A split that has the letter's message.
 pub(super) fn split_of(letter: DeadLetter) -> Result<Split> {
-    let place = letter.position().rsplit_once(OFFSET);
-    let place = place.and_then(|(name, offset)| Partition::parse(name).zip(offset.parse().ok()));
-    let (partition, offset) = place.ok_or_else(|| {
+    let (partition, offset) = place_of(letter).ok_or_else(|| {
         Error::input(format!("the position of a message is like \"TOPIC-0{OFFSET}42\""))
     })?;
     let timestamp_ms = letter.part(TIMESTAMP).map_or(Ok(NO_TIME), |text| {

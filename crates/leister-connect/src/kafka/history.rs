@@ -1,6 +1,7 @@
 //! Reading topics a second time, from where a job began up to the offsets that it has committed.
 
 use super::cluster::{Kafka, now_ms};
+use super::dead_letter::replaced_offsets;
 use super::discovery::{PartitionDiscovery, TopicMetadata};
 use super::fetcher::{Fetcher, POLL_INTERVAL, Plan, SHORT_QUEUE_BYTES, queue_bytes};
 use super::identity::TopicIdentity;
@@ -183,7 +184,11 @@ impl SecondReading {
         self.plans_made += 1;
         let mut positions = self.complete(plan, until, &metadata)?;
         let splits = self.fetch(plan, &positions, until)?;
-        for split in splits {
+        let replaced = replaced_offsets(plan.context());
+        for mut split in splits {
+            if let Some(offsets) = replaced.get(&split.partition) {
+                split.replaced.extend(offsets.range(split.from..split.to));
+            }
             let name = split.partition.to_string();
             let position = positions.get_mut(&split.partition).expect("it has a reader");
             split.advance(position);

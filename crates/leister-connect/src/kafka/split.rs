@@ -5,6 +5,7 @@ use super::partition::Partition;
 use super::position::{Fingerprint, Position};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
+use std::collections::BTreeSet;
 use std::sync::OnceLock;
 
 /// The size of a full split, which is a few milliseconds of work.
@@ -24,6 +25,9 @@ pub struct Split {
     /// The keys whose tombstones Kafka has dropped unread. A split that has these has no messages.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) deleted_keys: Vec<ByteBuf>,
+    /// In a second reading: the offsets of the messages whose dead letters have been replayed.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) replaced: BTreeSet<i64>,
     /// The messages, encoded. They are not stored, so a replay fetches them again.
     #[serde(skip)]
     pub(super) messages: OnceLock<Vec<u8>>,
@@ -44,6 +48,7 @@ impl Split {
             count: 0,
             last: None,
             deleted_keys: Vec::new(),
+            replaced: BTreeSet::new(),
             messages: OnceLock::new(),
             sent: None,
         }

@@ -239,8 +239,10 @@ impl<T: Record> Spout for KafkaSpout<T> {
             let messages = split.sent.clone().map_or_else(|| self.refetch(split), Ok)?;
             split.messages.get_or_init(|| messages);
         }
-        let is_skipped =
-            |message: &Message| message.value().is_none() && !self.source.takes_tombstones;
+        let is_skipped = |message: &Message| {
+            (message.value().is_none() && !self.source.takes_tombstones)
+                || split.replaced.contains(&message.offset())
+        };
         let is_decoded = |message: &Message| !is_skipped(message) && message.expect_whole().is_ok();
         let messages = Vec::from_iter(split.messages());
         for run in messages.chunk_by(|first, second| is_decoded(first) && is_decoded(second)) {

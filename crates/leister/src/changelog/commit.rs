@@ -3,6 +3,7 @@
 
 use super::catalog::StateId;
 use super::counters::Counters;
+use super::rejudged_letters::RefusedAgain;
 use super::times::{PartitionTime, TimerState, WatermarkInputs};
 use crate::codec::key::GroupSet;
 use crate::codec::value::Blob;
@@ -56,6 +57,9 @@ pub(crate) struct CommitRecord {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[serde(rename = "books")]
     pub counters: Option<Counters>,
+    /// The dead letters whose records a recomputation has refused again.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub refused_again: RefusedAgain,
     /// Whether this commit goes back to the rewind point. If so, it holds nothing else but its
     /// txid.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]

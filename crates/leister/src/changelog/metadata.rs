@@ -5,6 +5,7 @@ use super::catalog::Catalog;
 use super::commit::{CommitRecord, ExternalPositions, Intent, Positions};
 use super::counters::Counters;
 use super::recomputation::take_shadows;
+use super::rejudged_letters::RejudgedLetters;
 use super::renames::Renames;
 use super::replays::{Letters, Replays};
 use super::rewind::{Exempt, PastFlush, Phase, RewindPoint, Rewinds, Undone};
@@ -128,6 +129,8 @@ pub(crate) struct JobMetadata {
     pub rewinds: Rewinds,
     #[serde(default, skip_serializing_if = "Replays::is_empty")]
     pub replays: Replays,
+    #[serde(default, skip_serializing_if = "RejudgedLetters::is_empty")]
+    pub rejudged_letters: RejudgedLetters,
     /// The txid at which a state was last dropped, until a snapshot has left out its rows.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub dropped_txid: Option<u64>,
@@ -188,6 +191,7 @@ impl JobMetadata {
                 self.timer_states.retain(|_, _| !has_all_steps);
                 self.timer_states.extend(record.timer_states);
                 self.sinks.extend(record.sinks);
+                self.rejudged_letters.add(record.refused_again);
                 (self.growth, self.backlog) = (self.growth + record.growth, record.backlog);
                 self.intents.remove(&record.txid);
                 self.touched.clear();
@@ -224,7 +228,16 @@ impl JobMetadata {
             }
             Entry::Settle => self.rewinds.settle(),
             Entry::Replay(letters) => self.replays.add(letters),
-            Entry::Withdraw(kept) => self.replays.truncate(kept),
+            Entry::Withdraw(kept) => {
+                for (spout, count) in &kept {
+                    let letters = self.replays.of(spout).into_iter().flat_map(|all| all.iter());
+                    for letter in letters.skip(*count) {
+                        let is_recomputing = self.catalog.recomputation.is_some();
+                        self.rejudged_letters.reopen(spout, letter, is_recomputing);
+                    }
+                }
+                self.replays.truncate(kept);
+            }
         }
         Ok(())
     }
@@ -272,7 +285,10 @@ impl JobMetadata {
             times: take_shadows(&mut self.times),
             timer_states: take_shadows(&mut self.timer_states),
         };
-        if catalog.switches > self.catalog.switches {
+        let is_switch = catalog.switches > self.catalog.switches;
+        let spouts = self.catalog.recomputation.iter().flat_map(|ended| ended.spouts.keys());
+        self.rejudged_letters.end(spouts.filter(|_| is_switch), catalog.switches);
+        if is_switch {
             return Some(shadows);
         }
         for sink in self.catalog.recomputation.iter().flat_map(|given_up| &given_up.new_sinks) {

@@ -20,6 +20,7 @@ pub(crate) mod prefetch;
 pub(crate) mod recomputation;
 mod recorder;
 mod recover;
+pub(crate) mod rejudged_letters;
 pub(crate) mod remote;
 pub(crate) mod renames;
 pub(crate) mod replays;

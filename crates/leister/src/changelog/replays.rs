@@ -9,9 +9,27 @@ use crate::error::Result;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use xxhash_rust::xxh3::xxh3_64;
+
+/// The part of a letter that names its record for good, where a position may come to mean another.
+pub(crate) const ID: &str = "id";
 
 /// The name of a spout's position in its replayed letters.
 pub(crate) const REPLAY_PARTITION: &str = "(dead letters)";
+
+/// What stands between a record's first position and the number that it has as a replayed letter.
+pub(crate) const REPLAY_MARK: &str = ", replay ";
+
+/// If `position` is that of a replayed letter: its number among its spout's, from 1.
+pub(crate) fn replay_number(position: &str) -> Option<usize> {
+    position.rsplit_once(REPLAY_MARK)?.1.parse().ok()
+}
+
+/// A hash of where a letter's record came from, which a repair does not change.
+pub(crate) fn letter_hash(position: &str, id: Option<&[u8]>) -> u64 {
+    let first_place = id.filter(|_| replay_number(position).is_none());
+    xxh3_64(first_place.unwrap_or(position.as_bytes()))
+}
 
 /// By spout, some letters in the order in which they were given.
 pub(crate) type Letters = BTreeMap<String, Vec<ReplayedLetter>>;
@@ -30,6 +48,11 @@ pub(crate) struct ReplayedLetter {
 }
 
 impl ReplayedLetter {
+    /// Its part [`ID`], if it has one.
+    pub fn id(&self) -> Option<&[u8]> {
+        self.parts.get(ID).map(|id| &id[..])
+    }
+
     /// About how many bytes it takes.
     pub fn bytes(&self) -> usize {
         let parts = self.parts.iter().map(|(name, part)| name.len() + part.len());

@@ -5,6 +5,7 @@ use super::network::Registration;
 use crate::changelog::catalog::{Catalog, StateId};
 use crate::changelog::commit::{ExternalPositions, Share};
 use crate::changelog::metadata::{Entry, LogPosition};
+use crate::changelog::rejudged_letters::RefusedAgain;
 use crate::changelog::remote::Parts;
 use crate::changelog::times::TimerState;
 use crate::codec::key::GroupSet;
@@ -160,6 +161,7 @@ pub(super) struct RemoteVote {
     pub staged: Vec<SentStaged>,
     pub external: ExternalPositions,
     pub timer_states: BTreeMap<usize, TimerState>,
+    pub refused_again: RefusedAgain,
     pub counts: Counts,
     pub node_counters: NodeCounters,
     pub memory_bytes: usize,

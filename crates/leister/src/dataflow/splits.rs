@@ -35,6 +35,9 @@ pub(super) struct ReplaySplit<T> {
     pub letter: ReplayedLetter,
     /// The spout's split, or why it could make none.
     pub split: Result<T, String>,
+    /// Whether a second reading leaves it out, since a later letter has taken its place.
+    #[serde(default)]
+    pub is_replaced: bool,
 }
 
 /// The stored form of splits among which there are replays. Otherwise they are a plain list.
@@ -142,6 +145,7 @@ impl<S: Spout> Splits for TypedSplits<S> {
 
     fn read(&self, index: usize, flow: &mut Flow) -> Result<()> {
         match self.replay_at(index) {
+            Some(replay) if replay.is_replaced => Ok(()),
             Some(replay) => self.read_replay(replay, flow),
             None => self.read_split(&self.splits[index], flow, &mut false),
         }

@@ -3,7 +3,7 @@
 use super::batch::Input;
 use super::splits::{ReplaySplit, TypedSplits};
 use crate::changelog::commit::{Moves, Positions, StoredInput};
-use crate::changelog::replays::{REPLAY_PARTITION, ReplayPosition, ReplayedLetter};
+use crate::changelog::replays::{REPLAY_PARTITION, ReplayPosition, ReplayedLetter, replay_number};
 use crate::codec::value::{self, Blob};
 use crate::connector::spout::{
     Ahead, Allowance, DeadLetter, History, Plan, Replay, Report, Spout, SpoutContext,
@@ -165,7 +165,9 @@ impl<S: Spout> PositionedSpout<S> {
         for letter in letters.iter().skip(end).take(MAX_REPLAYS) {
             let split = self.spout.split_of(DeadLetter(letter), &self.positions);
             let split = split.map_err(|error| error.to_string());
-            draft.splits.replays.push(ReplaySplit { index: end, letter: letter.clone(), split });
+            let replay =
+                ReplaySplit { index: end, letter: letter.clone(), split, is_replaced: false };
+            draft.splits.replays.push(replay);
             end += 1;
             bytes += letter.bytes() as u64;
             if bytes >= allowance.bytes {
@@ -264,8 +266,14 @@ impl<S: Spout> Planning for PositionedSpout<S> {
             if has_arrived {
                 let letters = context.replayed_letters().unwrap_or_default();
                 let lost = || Error::failed("the state lacks the dead letters that were replayed");
-                let letters = letters.get(..end).ok_or_else(lost)?;
-                self.replay_position.replayed = self.add_replays(&mut draft, letters, allowance);
+                let so_far = letters.get(..end).ok_or_else(lost)?;
+                self.replay_position.replayed = self.add_replays(&mut draft, so_far, allowance);
+                // A repair that was still bad has been replaced in its turn.
+                let replaced = letters.iter().filter_map(|letter| replay_number(&letter.position));
+                let replaced = BTreeSet::from_iter(replaced);
+                for replay in &mut draft.splits.replays {
+                    replay.is_replaced = replaced.contains(&(replay.index + 1));
+                }
             }
             draft
         } else {

@@ -3,6 +3,7 @@
 use super::node_counters::NodeCounters;
 use super::sinks::Staged;
 use crate::changelog::commit::{ExternalPositions, Share};
+use crate::changelog::rejudged_letters::RefusedAgain;
 use crate::changelog::times::TimerState;
 use crate::state::Delta;
 use serde::{Deserialize, Serialize};
@@ -21,6 +22,7 @@ pub(crate) struct Vote {
     pub external: ExternalPositions,
     /// The watermark and timers of each timed step, by its index.
     pub timer_states: BTreeMap<usize, TimerState>,
+    pub refused_again: RefusedAgain,
     pub counts: Counts,
     pub node_counters: NodeCounters,
     /// An estimate of the memory that the batch held.
@@ -57,6 +59,9 @@ impl Vote {
         }
         for (step, timer_state) in other.timer_states {
             self.timer_states.entry(step).or_default().absorb(timer_state);
+        }
+        for (spout, letters) in other.refused_again {
+            self.refused_again.entry(spout).or_default().extend(letters);
         }
         self.counts.read += other.counts.read;
         self.counts.written += other.counts.written;

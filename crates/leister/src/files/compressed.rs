@@ -146,6 +146,8 @@ impl Decompressor {
                     decompressed_line,
                     held,
                     sent: None,
+                    partition: None,
+                    replaced: Default::default(),
                 },
             );
         }

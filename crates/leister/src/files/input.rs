@@ -10,10 +10,12 @@ use super::names::is_rotated_name;
 use super::planner::{self, FilePlanner};
 use super::position::{FilePosition, Progress};
 use super::replay;
+use super::replay_originals;
 use super::shares::{Share, Splitter, Taken};
 use super::splits::{
     End, FilePlan, FileSplit, Limits, SPLIT_BYTES, cut, has_open_line_grown, tail_hash,
 };
+use crate::changelog::replays::ID;
 use crate::connector::spout::{DeadLetter, History, Origin, Replay, Spout, SpoutContext};
 use crate::connector::{BatchInfo, Emitter};
 use crate::disk::paths::show;
@@ -109,7 +111,11 @@ impl<F: Decoder> Spout for Input<F> {
         plan: &mut FilePlan,
         until: &BTreeMap<String, FilePosition>,
     ) -> Result<()> {
-        self.second_reading.plan(self, &self.planner, plan, until)
+        self.second_reading.plan(self, &self.planner, plan, until)?;
+        replay_originals::mark(plan, until, |split| {
+            let (bytes, path) = self.load(split)?;
+            Ok((bytes, self.line_numbers.first_line(split, &path)?))
+        })
     }
 
     fn can_rewind(
@@ -140,7 +146,10 @@ impl<F: Decoder> Spout for Input<F> {
     fn trace(&self, split: &FileSplit, numbers: &[usize]) -> Vec<Origin> {
         let Ok((bytes, path)) = self.load(split) else { return Vec::new() };
         let Ok(line) = self.line_numbers.first_line(split, &path) else { return Vec::new() };
-        trace(&bytes, split.layout.framing, (&path, line), numbers)
+        let origins = locate(&bytes, split.layout.framing, (&path, line), numbers);
+        origins
+            .map(|(offset, origin)| origin.with_part(ID, replay_originals::id_of(split, offset)))
+            .collect()
     }
 }
 
@@ -148,17 +157,27 @@ impl<F: Decoder> Spout for Input<F> {
 pub(super) fn trace(
     bytes: &[u8],
     framing: Framing,
-    (path, mut line): (&Path, u64),
+    start: (&Path, u64),
     numbers: &[usize],
 ) -> Vec<Origin> {
+    locate(bytes, framing, start, numbers).map(|(_, origin)| origin).collect()
+}
+
+/// As [`trace`], with the offset of each record in `bytes`.
+fn locate(
+    bytes: &[u8],
+    framing: Framing,
+    (path, mut line): (&Path, u64),
+    numbers: &[usize],
+) -> impl Iterator<Item = (usize, Origin)> {
     let spans = framing.spans(bytes);
     let mut counted = 0;
-    let origin = |span: &Range<usize>| {
+    let origin = move |span: Range<usize>| {
         line += memchr::memchr_iter(b'\n', &bytes[counted..span.start]).count() as u64;
         counted = span.start;
-        Origin::at(format_args!("{}:{line}", show(path))).with_record(&bytes[span.clone()])
+        (span.start, Origin::at(format_args!("{}:{line}", show(path))).with_record(&bytes[span]))
     };
-    numbers.iter().map_while(|&number| spans.get(number)).map(origin).collect()
+    numbers.iter().map_while(move |&number| spans.get(number).cloned()).map(origin)
 }
 
 impl<F: Decoder> Splitter for Input<F> {
@@ -174,6 +193,10 @@ impl<F: Decoder> Splitter for Input<F> {
     ) -> Result<Taken> {
         let before = plan.splits.len();
         let has_more = self.add_splits(plan, name, position, file, share.limits)?;
+        for split in plan.splits[before..].iter_mut().filter(|split| split.path != Path::new(name))
+        {
+            split.partition = Some(name.to_owned());
+        }
         let bytes = plan.splits[before..].iter().map(|split| split.end - split.start).sum();
         Ok(Taken { bytes, has_more })
     }
@@ -332,8 +355,19 @@ impl<F: Decoder> Input<F> {
     pub(super) fn decode(&self, split: &FileSplit, out: &mut Emitter<F::Record>) -> Result<()> {
         let (bytes, path) = self.load(split)?;
         let layout = &*split.layout;
-        let is_first = split.start == split.layout.start;
-        decoder::decode(&self.format, &Piece { bytes: &bytes, path: &path, layout, is_first }, out)
+        for (index, range) in
+            replay_originals::ranges_to_read(split, &bytes).into_iter().enumerate()
+        {
+            if index > 0 {
+                out.skip();
+            }
+            let is_first = index == 0 && split.start == layout.start;
+            let piece = Piece { bytes: &bytes[range], path: &path, layout, is_first };
+            if !piece.bytes.is_empty() {
+                decoder::decode(&self.format, &piece, out)?;
+            }
+        }
+        Ok(())
     }
 
     /// A split's bytes and the file they were in, which may have been rotated since the plan.

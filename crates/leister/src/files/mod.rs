@@ -44,6 +44,7 @@ mod planner;
 mod position;
 mod relocation;
 mod replay;
+mod replay_originals;
 mod rotation;
 mod shares;
 mod sink;

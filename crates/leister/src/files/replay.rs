@@ -46,6 +46,8 @@ pub(super) fn split_of(
         decompressed_line: None,
         held: None,
         sent: Some(bytes.into()),
+        partition: None,
+        replaced: Default::default(),
     })
 }
 

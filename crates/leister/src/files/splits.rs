@@ -12,8 +12,9 @@ use crate::text_formats::framing::Framing;
 use crate::text_formats::text_line::TOO_LONG;
 use memchr::{memchr, memrchr};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -46,6 +47,19 @@ pub struct FileSplit {
     /// of a replayed dead letter.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) sent: Option<serde_bytes::ByteBuf>,
+    /// The name of the file's partition, unless that is its path.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) partition: Option<String>,
+    /// In a second reading: the offsets of the records whose dead letters have been replayed.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) replaced: BTreeSet<u64>,
+}
+
+impl FileSplit {
+    /// The name of the file's partition.
+    pub(super) fn partition(&self) -> &Path {
+        self.partition.as_ref().map_or(&self.path, Path::new)
+    }
 }
 
 pub(super) fn tail_hash(split: &[u8]) -> u64 {
@@ -148,6 +162,8 @@ pub(super) fn cut(
             decompressed_line: None,
             held: None,
             sent: None,
+            partition: None,
+            replaced: BTreeSet::new(),
         });
         let is_long_line =
             end - start == TOO_LONG && framing.is_long_line(&bytes.read(start, end)?);

@@ -21,9 +21,17 @@ pub(crate) fn published_files(folder: &Path) -> Vec<std::ffi::OsString> {
     names
 }
 
-/// How many listed letters have been replayed, by their source, their position and, if the replayed
-/// line had one, the hash of their reason.
-struct Replaced(HashMap<(String, String, Option<u64>), usize>);
+/// How many listed letters have been replayed.
+struct Replaced(HashMap<LetterKey, usize>);
+
+/// What a listed letter has in common with its replayed line.
+#[derive(PartialEq, Eq, Hash)]
+struct LetterKey {
+    source: String,
+    position: String,
+    id: Option<Vec<u8>>,
+    reason_hash: Option<u64>,
+}
 
 impl Replaced {
     fn new(replays: &Replays) -> Self {
@@ -31,8 +39,10 @@ impl Replaced {
         for (spout, letters) in replays.iter() {
             for letter in letters {
                 let reasons = letter.reasons.iter().copied().map(Some);
-                for reason in reasons.chain(letter.reasons.is_empty().then_some(None)) {
-                    *counts.entry((spout.clone(), letter.position.clone(), reason)).or_default() +=
+                for reason_hash in reasons.chain(letter.reasons.is_empty().then_some(None)) {
+                    let (source, position) = (spout.clone(), letter.position.clone());
+                    let id = letter.id().map(Vec::from);
+                    *counts.entry(LetterKey { source, position, id, reason_hash }).or_default() +=
                         1;
                 }
             }
@@ -40,26 +50,31 @@ impl Replaced {
         Self(counts)
     }
 
-    /// Whether `line` has been replayed. A later letter may have the same position, after a
-    /// rotation, so each replay stands for one line only.
-    fn take(&mut self, line: &[u8]) -> bool {
-        if self.0.is_empty() {
-            return false;
-        }
-        let Ok(letter) = DeadLetterLine::parse(line) else { return false };
-        [Some(reason_hash(&letter.reason)), None].into_iter().any(|reason| {
-            let key = (letter.source.clone(), letter.position.clone(), reason);
-            let count = self.0.get_mut(&key).filter(|count| **count > 0);
-            count.map(|count| *count -= 1).is_some()
-        })
+    /// Whether `letter` has been replayed. The replayed line may have lacked its id or its reason. A
+    /// later letter may then look the same, after a rotation, so each replay stands for one only.
+    fn take(&mut self, letter: &DeadLetterLine) -> bool {
+        let (id, reason) = (letter.id(), Some(reason_hash(&letter.reason)));
+        [(id, reason), (id, None), (None, reason), (None, None)].into_iter().any(
+            |(id, reason_hash)| {
+                let (source, position) = (letter.source.clone(), letter.position.clone());
+                let key = LetterKey { source, position, id: id.map(Vec::from), reason_hash };
+                let count = self.0.get_mut(&key).filter(|count| **count > 0);
+                count.map(|count| *count -= 1).is_some()
+            },
+        )
     }
 }
 
-/// Prints every dead letter that has not been replayed as a line of JSON.
+/// Prints as a line of JSON every dead letter whose record has not counted since, through a replay or
+/// an edit of the job.
 pub(super) fn list(metadata: &JobMetadata, view: &View, out: &mut dyn Write) -> Result<()> {
     let mut replaced = Replaced::new(&metadata.replays);
+    let shows_all = metadata.replays.is_empty() && metadata.rejudged_letters.is_empty();
     each_line(&metadata.catalog, view, |line| {
-        if replaced.take(line) { Ok(()) } else { Ok(out.write_all(&[line, b"\n"].concat())?) }
+        let has_counted = !shows_all
+            && DeadLetterLine::parse(line)
+                .is_ok_and(|letter| replaced.take(&letter) || letter.is_accepted(metadata));
+        if has_counted { Ok(()) } else { Ok(out.write_all(&[line, b"\n"].concat())?) }
     })
 }
 

@@ -60,14 +60,21 @@ pub(crate) fn stage(
             let reason =
                 if spout == Some(step) { reason.clone() } else { format!("{step}: {reason}") };
             let record = bytes.as_deref().or(record.as_deref().map(str::as_bytes));
-            let letter =
+            let mut letter =
                 DeadLetterLine::new(spout.unwrap_or(step), position, reason, record, parts);
+            letter.recomputations = shared.catalog.switches;
             let known = &shared.known_letters;
-            if is_read_again && known.has(&letter, &shared.catalog, || shared.whole_view())? {
-                // The count of late records leaves out repeats later, and so must keep this one.
-                vote.counts.dead -= u64::from(!is_late);
-                continue;
-            } else if !is_read_again && shared.dataflow.shadows.is_some() {
+            if is_read_again {
+                let found = known.find(&letter, &shared.catalog, || shared.whole_view())?;
+                let refused = vote.refused_again.entry(letter.source.clone()).or_default();
+                refused.insert(letter.letter_hash());
+                if let Some(letters) = found {
+                    refused.extend(letters);
+                    // The count of late records leaves out repeats later, and so must keep this one.
+                    vote.counts.dead -= u64::from(!is_late);
+                    continue;
+                }
+            } else if shared.dataflow.shadows.is_some() {
                 known.add(&letter);
             }
             let txid = batch.attempt.txid;

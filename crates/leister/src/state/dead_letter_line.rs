@@ -1,6 +1,8 @@
 //! A dead letter as a line of JSON: writing one, and reading it back for a replay.
 
-use crate::changelog::replays::ReplayedLetter;
+use crate::changelog::catalog::Catalog;
+use crate::changelog::metadata::JobMetadata;
+use crate::changelog::replays::{ID, ReplayedLetter, letter_hash};
 use crate::codec::value::Blob;
 use crate::error::{Error, Result};
 use serde::{Deserialize, Serialize};
@@ -12,7 +14,7 @@ use xxhash_rust::xxh3::xxh3_64;
 const HEX_SUFFIX: &str = "_hex";
 
 /// One line of the dead letters.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct DeadLetterLine {
     pub source: String,
     pub position: String,
@@ -22,6 +24,9 @@ pub(crate) struct DeadLetterLine {
     /// The exact bytes, if they are not UTF-8.
     #[serde(skip_serializing_if = "Option::is_none")]
     hex: Option<String>,
+    /// How many recomputations the job had made when it refused the record.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub recomputations: u64,
     #[serde(flatten)]
     parts: BTreeMap<String, Value>,
 }
@@ -29,6 +34,10 @@ pub(crate) struct DeadLetterLine {
 /// The hash by which a replayed letter remembers a reason.
 pub(crate) fn reason_hash(reason: &str) -> u64 {
     xxh3_64(reason.as_bytes())
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 fn from_hex(name: &str, digits: &str) -> Result<Vec<u8>> {
@@ -64,6 +73,7 @@ impl DeadLetterLine {
             reason,
             record: record.map(|bytes| String::from_utf8_lossy(bytes).into()),
             hex: record.filter(|bytes| str::from_utf8(bytes).is_err()).map(hex::encode),
+            recomputations: 0,
             parts: parts.into_iter().map(part).collect(),
         }
     }
@@ -84,9 +94,36 @@ impl DeadLetterLine {
         xxh3_64(format!("{}\n{record}", self.source).as_bytes())
     }
 
-    /// The source, and the letter to give back to it.
-    pub fn into_replay(self) -> Result<(String, ReplayedLetter)> {
-        let Self { source, position, reason, record, hex, parts } = self;
+    /// The part [`ID`], if it has one.
+    pub fn id(&self) -> Option<&[u8]> {
+        self.parts.get(ID)?.as_str().map(str::as_bytes)
+    }
+
+    /// Its [`letter_hash`].
+    pub fn letter_hash(&self) -> u64 {
+        letter_hash(&self.position, self.id())
+    }
+
+    /// Whether a changed job has read its record again, and accepted it. A line with no reason stands
+    /// for a new record.
+    pub fn is_accepted(&self, metadata: &JobMetadata) -> bool {
+        let rejudged = &metadata.rejudged_letters;
+        !self.reason.is_empty()
+            && self.refusing_branch(&metadata.catalog).is_none()
+            && rejudged.has_accepted(&self.source, self.recomputations, self.letter_hash())
+    }
+
+    /// The step that refused the record, if that is on one of several branches.
+    pub fn refusing_branch<'a>(&self, catalog: &'a Catalog) -> Option<&'a String> {
+        let has_refused = |step: &&String| {
+            self.reason.strip_prefix(*step).is_some_and(|rest| rest.starts_with(": "))
+        };
+        catalog.branch_steps.get(&self.source)?.iter().find(has_refused)
+    }
+
+    /// The letter to give back to its source.
+    pub fn to_replay(&self) -> Result<ReplayedLetter> {
+        let Self { position, reason, record, hex, parts, .. } = self.clone();
         let exact = hex.map(|digits| from_hex("hex", &digits)).transpose()?;
         let record = match (record, exact) {
             (None, None) => return Err(Error::usage("the line has no \"record\"")),
@@ -109,6 +146,6 @@ impl DeadLetterLine {
             };
         }
         let reasons = Vec::from_iter((!reason.is_empty()).then(|| reason_hash(&reason)));
-        Ok((source, ReplayedLetter { position, record: record.into(), parts: decoded, reasons }))
+        Ok(ReplayedLetter { position, record: record.into(), parts: decoded, reasons })
     }
 }

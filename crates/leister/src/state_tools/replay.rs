@@ -33,17 +33,19 @@ pub struct Replayed {
     pub added: u64,
     /// How many it had been given before, and does not get again.
     pub known: u64,
+    /// How many it does not get, because it has accepted their originals after an edit.
+    pub accepted: u64,
 }
 
 impl ReplayRequest {
     /// Appends the letters that are new to a job's changelog. If any line is wrong, it appends none.
     pub fn append_to(&self, recorder: &Recorder) -> Result<Replayed> {
         let catalog = recorder.local().metadata().catalog.clone();
-        let letters = self.letters(&catalog)?;
+        let lines = self.lines(&catalog)?;
         let mut replayed = Replayed::default();
         recorder.append_if(|metadata| {
             let entry;
-            (entry, replayed) = self.entry(letters, metadata)?;
+            (entry, replayed) = self.entry(&lines, metadata)?;
             Ok(entry)
         })?;
         Ok(replayed)
@@ -52,47 +54,63 @@ impl ReplayRequest {
     /// Like `append_to`, for a stopped job.
     pub fn append_to_stopped(&self, folder: Recovered, url: Option<&str>) -> Result<Replayed> {
         append_to_stopped(folder, url, |metadata| {
-            let (entry, replayed) = self.entry(self.letters(&metadata.catalog)?, metadata)?;
+            let (entry, replayed) = self.entry(&self.lines(&metadata.catalog)?, metadata)?;
             Ok((Vec::from_iter(entry), replayed))
         })
     }
 
-    /// The letters of the lines. Lines with the same source, position and record make one.
-    fn letters(&self, catalog: &Catalog) -> Result<Letters> {
-        let mut all = Letters::new();
-        let mut indexes = HashMap::new();
-        let lines = (1..).zip(self.text.lines()).filter(|(_, line)| !line.trim().is_empty());
-        for (number, line) in lines {
-            let (source, letter) = DeadLetterLine::parse(line.as_bytes())
-                .and_then(|line| expect_source(&line.source, catalog).map(|()| line))
-                .and_then(|line| expect_uncounted(&line, catalog).map(|()| line))
-                .and_then(DeadLetterLine::into_replay)
-                .map_err(|error| error.at(format_args!("{}:{number}", self.file)))?;
-            let key = (source.clone(), letter.position.clone(), letter.record.clone());
-            let letters = all.entry(source).or_default();
-            let index = *indexes.entry(key).or_insert(letters.len());
-            match letters.get_mut(index) {
-                Some(same) => same.reasons.extend(letter.reasons),
-                None => letters.push(letter),
-            }
-        }
-        Ok(all)
+    /// Each line, with the letter that it makes.
+    fn lines(&self, catalog: &Catalog) -> Result<Vec<(DeadLetterLine, ReplayedLetter)>> {
+        let parse = |text: &str| {
+            let line = DeadLetterLine::parse(text.as_bytes())?;
+            expect_source(&line.source, catalog)?;
+            expect_uncounted(&line, catalog)?;
+            line.to_replay().map(|letter| (line, letter))
+        };
+        let lines = (1..).zip(self.text.lines()).filter(|(_, text)| !text.trim().is_empty());
+        let at_line =
+            |number: usize, error: Error| error.at(format_args!("{}:{number}", self.file));
+        lines.map(|(number, text)| parse(text).map_err(|error| at_line(number, error))).collect()
     }
 
-    /// The entry for those of `letters` that the job has not been given.
+    /// The entry for those of `lines` whose records have not counted. Lines with the same source and
+    /// [`identity`] make one letter.
     fn entry(
         &self,
-        mut letters: Letters,
+        lines: &[(DeadLetterLine, ReplayedLetter)],
         metadata: &JobMetadata,
     ) -> Result<(Option<Entry>, Replayed)> {
+        if metadata.catalog.recomputation.is_some() {
+            return Err(Error::usage(
+                "the job is being recomputed after an edit, and may yet accept these records; \
+                 replay them when that has ended",
+            ));
+        }
+        let given = metadata.replays.iter().flat_map(|(spout, letters)| {
+            letters.iter().map(move |letter| (spout, identity(letter)))
+        });
+        let given = HashSet::<_>::from_iter(given);
         let mut replayed = Replayed::default();
-        for (spout, letters) in &mut letters {
-            let given = metadata.replays.of(spout).into_iter().flat_map(|given| given.iter());
-            let given = HashSet::<_>::from_iter(given.map(|old| (&old.position, &old.record)));
-            let before = letters.len();
-            letters.retain(|new| !given.contains(&(&new.position, &new.record)));
-            replayed.added += letters.len() as u64;
-            replayed.known += (before - letters.len()) as u64;
+        let mut letters = Letters::new();
+        // For each record that has been met, its index among its spout's new letters.
+        let mut met = HashMap::<_, Option<usize>>::new();
+        for (line, letter) in lines {
+            let key = (&line.source, identity(letter));
+            if let Some(&index) = met.get(&key) {
+                let same = index.and_then(|index| letters.get_mut(&line.source)?.get_mut(index));
+                same.into_iter().for_each(|same| same.reasons.extend(&letter.reasons));
+            } else if given.contains(&key) {
+                replayed.known += 1;
+                met.insert(key, None);
+            } else if line.is_accepted(metadata) {
+                replayed.accepted += 1;
+                met.insert(key, None);
+            } else {
+                replayed.added += 1;
+                let own = letters.entry(line.source.clone()).or_default();
+                met.insert(key, Some(own.len()));
+                own.push(letter.clone());
+            }
         }
         let given = metadata.replays.iter().flat_map(|(_, given)| given);
         let bytes: usize = given.chain(letters.values().flatten()).map(ReplayedLetter::bytes).sum();
@@ -101,6 +119,11 @@ impl ReplayRequest {
         }
         Ok(((replayed.added > 0).then_some(Entry::Replay(letters)), replayed))
     }
+}
+
+/// What tells a letter from the others of its spout: its position, its id and its record.
+fn identity(letter: &ReplayedLetter) -> (&str, Option<&[u8]>, &[u8]) {
+    (&letter.position, letter.id(), &letter.record)
 }
 
 pub(crate) fn too_large(file: &str) -> Error {
@@ -133,10 +156,7 @@ fn expect_source(source: &str, catalog: &Catalog) -> Result<()> {
 /// Fails if the record of `letter` was refused in only one branch of the job, since a replay goes to
 /// all of them.
 fn expect_uncounted(letter: &DeadLetterLine, catalog: &Catalog) -> Result<()> {
-    let has_refused = |step: &&String| {
-        letter.reason.strip_prefix(*step).is_some_and(|rest| rest.starts_with(": "))
-    };
-    match catalog.branch_steps.get(&letter.source).into_iter().flatten().find(has_refused) {
+    match letter.refusing_branch(catalog) {
         Some(step) => Err(Error::usage(format!(
             "the record was refused by one of several readers of {:?} ({step}), so the others may \
              have counted it, and would count it twice; edit that query so that it accepts the \

@@ -40,7 +40,7 @@ impl DeadLetters {
     /// Errors call the lines `file`.
     ///
     /// When it returns, the records are durable, and the job reads each of them once. It passes over
-    /// a line whose source, position and record it has been given before.
+    /// a line that it has been given before, or whose original it has accepted after an edit.
     pub fn replay(&self, file: &str, lines: &str) -> Result<Replayed> {
         if lines.len() > MAX_REPLAY_BYTES {
             return Err(replay::too_large(file));

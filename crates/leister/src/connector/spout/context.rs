@@ -1,6 +1,7 @@
 //! What a spout is told about its job.
 
 use super::keys::decode_key;
+use super::origin::DeadLetter;
 use crate::changelog::catalog::StateId;
 use crate::changelog::commit::Positions;
 use crate::changelog::cursor::Cursor;
@@ -91,6 +92,12 @@ impl SpoutContext {
 
     pub(crate) fn replayed_letters(&self) -> Option<Arc<Vec<ReplayedLetter>>> {
         self.state.as_ref()?.upgrade()?.replayed_letters(&self.name)
+    }
+
+    /// Gives `visit` each dead letter that has been replayed to the spout. A
+    /// [second reading](super::Spout::plan_again) must skip their originals.
+    pub fn each_replayed(&self, visit: impl FnMut(DeadLetter)) {
+        self.replayed_letters().unwrap_or_default().iter().map(DeadLetter).for_each(visit);
     }
 
     /// Whether the job has [gone back](super::Spout::can_rewind) to where this run began. What

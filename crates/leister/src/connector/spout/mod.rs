@@ -223,7 +223,8 @@ pub trait Spout: Send + Sync + 'static {
     /// It has ended when a plan has no splits and no backlog, so it does not
     /// [expect more](Plan::expect_more) unless a partition is down. `until` may grow from one call
     /// to the next. If some records have gone meanwhile, it must fail. Its splits are never
-    /// [committed](Self::committed), and [`SpoutContext::committed_keys`] is not for it.
+    /// [committed](Self::committed), and [`SpoutContext::committed_keys`] is not for it. It
+    /// [skips](Emitter::skip) the originals of [replayed letters](SpoutContext::each_replayed).
     fn plan_again(
         &self,
         plan: &mut Plan<Self::Position, Self::Split>,

@@ -1,10 +1,7 @@
 //! Where a record came from, and the dead letter that brings it back.
 
-use crate::changelog::replays::ReplayedLetter;
+use crate::changelog::replays::{REPLAY_MARK, ReplayedLetter};
 use std::collections::BTreeMap;
-
-/// What stands between a record's first position and the number that it has as a replayed letter.
-const REPLAY_MARK: &str = ", replay ";
 
 /// Where a record came from.
 #[derive(Clone, Debug)]

@@ -262,6 +262,7 @@ impl<'a> Committer<'a> {
                 .collect(),
             shares: vote.shares,
             external: vote.external,
+            refused_again: vote.refused_again,
             counters: Some(counters),
             ..CommitRecord::default()
         };
