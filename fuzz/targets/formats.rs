@@ -22,7 +22,8 @@ fn decoder(format: &str, container: Container) -> Box<dyn Decoder> {
         columns.push(Column::plain("items", types::map(Type::Utf8, types::array(item))));
     }
     let wanted = Vec::from_iter(0..columns.len());
-    let schema = TableSchema { name: "t".into(), columns, key: vec![0] };
+    let schema =
+        TableSchema { name: "t".into(), columns, key: vec![0], partitioned_by: Vec::new() };
     let options = &mut Options::new([("format", format)]);
     let format = Formats::default().open("", &schema, &TimeZone::UTC, container, options).unwrap();
     format.format.decoder(&wanted).unwrap()

@@ -30,7 +30,7 @@ fn schema() -> TableSchema {
         ("at", types::TIMESTAMP),
     ];
     let columns = columns.map(|(name, ty)| Column::plain(name, ty)).into();
-    TableSchema { name: "sales".into(), columns, key: Vec::new() }
+    TableSchema { name: "sales".into(), columns, key: Vec::new(), partitioned_by: Vec::new() }
 }
 
 /// Typical rows, with `quote` around each string. No fraction of a second ends in a zero, so that

@@ -33,7 +33,8 @@ struct Case {
 impl Case {
     fn new(name: &'static str, columns: &[(&str, Type)], record: fn(&mut Rng) -> String) -> Self {
         let columns = columns.iter().map(|(name, ty)| Column::plain(name, ty.clone())).collect();
-        let schema = TableSchema { name: name.into(), columns, key: Vec::new() };
+        let schema =
+            TableSchema { name: name.into(), columns, key: Vec::new(), partitioned_by: Vec::new() };
         let options = &mut Options::new([("format", "json")]);
         let named = Formats::default().open("", &schema, &TimeZone::UTC, Container::Files, options);
         let rng = &mut Rng::with_seed(1);

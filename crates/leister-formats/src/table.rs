@@ -12,6 +12,8 @@ pub struct TableSchema {
     pub columns: Vec<Column>,
     /// The primary key, as indexes among the physical columns.
     pub key: Vec<usize>,
+    /// The columns of `PARTITIONED BY`, in its order, as indexes among the physical columns.
+    pub partitioned_by: Vec<usize>,
 }
 
 /// One column of a table.

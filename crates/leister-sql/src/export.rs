@@ -178,6 +178,7 @@ fn convert(
         name: String::new(),
         columns: columns.iter().map(column).collect(),
         key: Vec::new(),
+        partitioned_by: Vec::new(),
     };
     let writer = file_encoder(&schema, format)?;
     let fields_schema = Arc::new(Schema::new(schema.fields()));

@@ -33,7 +33,7 @@
 //! | Cargo feature | Adds |
 //! |---|---|
 //! | `app`, on by default | `App`, and `Job::serve` with the page, the metrics and queries over HTTP |
-//! | `s3` | Changelogs at `s3://` |
+//! | `s3` | Changelogs at `s3://`, and the module `s3` |
 //! | `kafka` | Changelogs at `kafka://`, and the module `kafka` |
 //! | `cluster` | Jobs of several processes |
 //! | `rocksdb` | The RocksDB backend |
@@ -86,6 +86,10 @@ mod changelog;
 
 #[cfg(feature = "kafka")]
 pub mod kafka;
+#[cfg(feature = "s3")]
+pub mod s3;
+
+mod object_calls;
 
 pub mod text;
 

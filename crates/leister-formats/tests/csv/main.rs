@@ -28,7 +28,12 @@ fn schema(columns: &[(&str, Type)]) -> TableSchema {
         not_null: name.ends_with('!'),
         ..Column::plain(name.trim_end_matches('!'), ty.clone())
     };
-    TableSchema { name: "t".into(), columns: columns.iter().map(column).collect(), key: Vec::new() }
+    TableSchema {
+        name: "t".into(),
+        columns: columns.iter().map(column).collect(),
+        key: Vec::new(),
+        partitioned_by: Vec::new(),
+    }
 }
 
 /// Opens the format with `options`, whose keys lack their `csv.`.

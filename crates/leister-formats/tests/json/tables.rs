@@ -18,7 +18,12 @@ pub type Columns<'a> = &'a [(&'a str, Type)];
 
 pub fn schema(columns: Columns) -> TableSchema {
     let columns = columns.iter().map(|(name, ty)| Column::plain(name, ty.clone()));
-    TableSchema { name: "t".into(), columns: columns.collect(), key: Vec::new() }
+    TableSchema {
+        name: "t".into(),
+        columns: columns.collect(),
+        key: Vec::new(),
+        partitioned_by: Vec::new(),
+    }
 }
 
 pub fn open(

@@ -71,7 +71,8 @@ pub struct Table {
 impl Table {
     pub fn new(columns: &[(&str, Type)]) -> Self {
         let columns = columns.iter().map(|(name, ty)| Column::plain(name, ty.clone())).collect();
-        let schema = TableSchema { name: "t".into(), columns, key: Vec::new() };
+        let schema =
+            TableSchema { name: "t".into(), columns, key: Vec::new(), partitioned_by: Vec::new() };
         Self { schema, zone: TimeZone::UTC, options: vec![("format", "parquet")] }
     }
 

@@ -16,7 +16,8 @@ fn open(
     options: &[(&str, &str)],
 ) -> Result<Arc<dyn Format>, TableError> {
     let columns = types.iter().map(|ty| Column::plain("v", ty.clone())).collect();
-    let schema = TableSchema { name: "t".into(), columns, key: Vec::new() };
+    let schema =
+        TableSchema { name: "t".into(), columns, key: Vec::new(), partitioned_by: Vec::new() };
     let options = &mut Options::new([("format", "raw")].iter().chain(options).copied());
     let named = Formats::default().open("", &schema, &TimeZone::UTC, container, options)?;
     options.left_over().map_or(Ok(named.format), Err)

@@ -157,7 +157,12 @@ impl Definition {
         let key = self.schema.key_columns().into_iter().filter_map(|at| {
             columns.iter().position(|column| column.name == self.schema.columns[at].name)
         });
-        TableSchema { name: self.schema.name.clone(), key: key.collect(), columns }
+        TableSchema {
+            name: self.schema.name.clone(),
+            key: key.collect(),
+            columns,
+            partitioned_by: Vec::new(),
+        }
     }
 
     fn open(

@@ -331,7 +331,12 @@ fn view_output(name: &str, relation: Relation, stand_ins: &StandIns) -> Output {
     let relation = unsorted.unwrap_or(relation);
     let columns = relation.names.iter().zip(&relation.output);
     let columns = columns.map(|(name, &slot)| Column::plain(name, relation.slots[slot].ty.clone()));
-    let schema = TableSchema { name: name.to_owned(), columns: columns.collect(), key: Vec::new() };
+    let schema = TableSchema {
+        name: name.to_owned(),
+        columns: columns.collect(),
+        key: Vec::new(),
+        partitioned_by: Vec::new(),
+    };
     let connector = stand_ins.for_view(&schema);
     let table = Table {
         schema,

@@ -17,7 +17,12 @@ pub(super) struct Rows {
 /// The schema of the expected file of a table.
 pub(super) fn file_schema(table: &TableSchema) -> TableSchema {
     let columns = table.physical().map(|column| Column::plain(&column.name, file_type(&column.ty)));
-    TableSchema { name: table.name.clone(), columns: columns.collect(), key: Vec::new() }
+    TableSchema {
+        name: table.name.clone(),
+        columns: columns.collect(),
+        key: Vec::new(),
+        partitioned_by: Vec::new(),
+    }
 }
 
 /// Whether the values of a type are compared as text, since the formats cannot read them all back.

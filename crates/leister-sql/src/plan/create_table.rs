@@ -85,8 +85,12 @@ fn schema(
     columns: &[(Ident, ColumnDefinition)],
     key: &[Ident],
 ) -> Result<TableSchema> {
-    let mut schema =
-        TableSchema { name: table.value.clone(), columns: Vec::new(), key: Vec::new() };
+    let mut schema = TableSchema {
+        name: table.value.clone(),
+        columns: Vec::new(),
+        key: Vec::new(),
+        partitioned_by: Vec::new(),
+    };
     for (index, (name, definition)) in columns.iter().enumerate() {
         if columns[..index].iter().any(|(earlier, _)| earlier.value == name.value) {
             return Err(SqlError::new(format!("there are two columns named {name}")).at(name.span));

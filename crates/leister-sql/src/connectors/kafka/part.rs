@@ -35,6 +35,7 @@ impl Part {
             name: physical.name.clone(),
             columns: places.iter().map(renamed).collect(),
             key: key.collect::<Option<_>>().unwrap_or_default(),
+            partitioned_by: Vec::new(),
         };
         let format =
             table.formats.open(prefix, &schema, table.zone, Container::Messages, options)?;

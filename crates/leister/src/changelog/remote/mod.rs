@@ -10,8 +10,6 @@
 //! In a cluster the leader is the writer, and every member uploads its own snapshots and *shares*:
 //! its runs of each transaction.
 
-#[cfg(feature = "s3")]
-mod aws_profile;
 mod bucket;
 mod client;
 mod fence;

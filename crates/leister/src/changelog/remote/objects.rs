@@ -3,6 +3,7 @@
 use super::bucket::{Bucket, LOG_OBJECTS, SHARES, SNAPSHOTS};
 use crate::disk::Disk;
 use crate::error::{Error, Result};
+use crate::object_calls::{Calls, explain};
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::local::LocalFileSystem;
@@ -10,11 +11,7 @@ use object_store::path::Path as Name;
 use object_store::{Error as Failure, ObjectStore, ObjectStoreExt, PutMode};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
-use tokio::runtime::Runtime;
 
-/// A call counts as failed after this long, plus a second for each megabyte.
-const TIMEOUT: Duration = Duration::from_secs(20);
 /// S3 removes this many objects in one request.
 const REMOVALS_PER_REQUEST: usize = 1000;
 
@@ -23,38 +20,7 @@ pub(super) struct ObjectStoreBucket {
     store: Box<dyn ObjectStore>,
     /// The bucket's root, if it is a local folder.
     folder: Option<PathBuf>,
-    /// The runtime that drives the calls. It is `None` only during `drop`.
-    runtime: Option<Runtime>,
-}
-
-/// Turns a failure of `object_store` into an error that names the remedy and shows no secret.
-fn explain(failure: Failure) -> Error {
-    // The cause, such as a refused connection, is at the end of the chain.
-    let causes =
-        std::iter::successors(Some(&failure as &dyn std::error::Error), |error| error.source());
-    let mut text = failure.to_string();
-    let cause = causes.last().map(ToString::to_string);
-    text.extend(cause.filter(|cause| !text.contains(cause)).map(|cause| format!(": {cause}")));
-    if text.contains("NoSuchBucket") {
-        return Error::usage("there is no such bucket; create it").refusal();
-    }
-    // The rest of S3's answer may repeat the request's token.
-    let code = text.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<'));
-    let code = code.map(|(code, _)| code);
-    // A failed listing has no error kind, so its text is searched.
-    let is_refused = text.contains("403 Forbidden")
-        || matches!(failure, Failure::PermissionDenied { .. } | Failure::Unauthenticated { .. });
-    let remedy = "check the AWS_* variables or the profile, and the bucket's policy";
-    Error::usage(match code {
-        Some(code @ ("ExpiredToken" | "InvalidToken")) => format!(
-            "access is refused ({code}); a session token is read only once, so start the job again with a new one"
-        ),
-        Some(code) if is_refused => format!("access is refused ({code}); {remedy}"),
-        None if is_refused => format!("{text}; {remedy}"),
-        Some(code) => return Error::unavailable(format!("S3 answers {code}")),
-        None => return Error::unavailable(text),
-    })
-    .refusal()
+    calls: Calls,
 }
 
 impl ObjectStoreBucket {
@@ -71,58 +37,20 @@ impl ObjectStoreBucket {
 
     #[cfg(feature = "s3")]
     pub fn in_s3(bucket: &str, prefix: &str, settings: Vec<(String, String)>) -> Result<Self> {
-        use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key};
-        use object_store::{ClientConfigKey, RetryConfig};
-        // A program that has installed its own TLS provider keeps it.
-        #[allow(deprecated, reason = "the other provider takes minutes to compile")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let retry = RetryConfig { max_retries: 3, retry_timeout: TIMEOUT, ..Default::default() };
-        let mut builder = AmazonS3Builder::from_env()
-            .with_bucket_name(bucket)
-            .with_retry(retry)
-            // `wait` sets the real timeout, by the size of the transfer.
-            .with_config(Key::Client(ClientConfigKey::Timeout), "1day");
-        let mut profile = None;
-        for (key, value) in settings {
-            if key == "aws_profile" {
-                profile = Some(value);
-                continue;
-            }
-            let unknown = |_| Error::usage(format!("S3 has no setting {key:?}"));
-            builder = builder.with_config(key.parse().map_err(unknown)?, value);
-        }
-        builder = super::aws_profile::apply(builder, profile)?;
-        let endpoints = [Key::Endpoint, Key::S3Endpoint].map(|key| builder.get_config_value(&key));
-        let is_plain = endpoints.iter().flatten().any(|url| url.starts_with("http://"));
-        let store = builder.with_allow_http(is_plain).build().map_err(Error::usage)?;
+        let store = crate::s3::connect(bucket, settings)?;
         let prefix = Name::parse(prefix).map_err(Error::usage)?;
         Self::new(Box::new(object_store::prefix::PrefixStore::new(store, prefix)), None)
     }
 
     fn new(store: Box<dyn ObjectStore>, folder: Option<PathBuf>) -> Result<Self> {
-        let mut builder = tokio::runtime::Builder::new_multi_thread();
-        builder.worker_threads(2).thread_name("leister-remote").enable_all();
-        Ok(Self { store, folder, runtime: Some(builder.build()?) })
-    }
-
-    /// Blocks on `call`, with a timeout that grows with `bytes`. The caller may be inside a tokio
-    /// runtime of its own, so this runtime is never entered on such a thread.
-    fn wait<T: Send>(&self, bytes: u64, call: impl Future<Output = T> + Send) -> Result<T> {
-        let runtime = self.runtime.as_ref();
-        let limit = TIMEOUT + Duration::from_micros(bytes);
-        let run = || runtime?.block_on(async { tokio::time::timeout(limit, call).await.ok() });
-        let answer = match tokio::runtime::Handle::try_current() {
-            Ok(_) => std::thread::scope(|scope| scope.spawn(run).join().ok().flatten()),
-            Err(_) => run(),
-        };
-        answer.ok_or_else(|| Error::unavailable(format!("no answer in {} s", limit.as_secs())))
+        Ok(Self { store, folder, calls: Calls::new()? })
     }
 
     /// Checks that an object whose name was reported as taken exists and is durable. S3 also
     /// refuses a name while another write of it is under way, which may yet fail. In a folder, the
     /// write that took the name may not have synced it.
     fn expect_durable(&self, name: &Name) -> Result<()> {
-        self.wait(0, self.store.head(name))?.map_err(explain)?;
+        self.calls.wait(0, self.store.head(name))?.map_err(explain)?;
         let path = self.folder.as_ref().map(|root| root.join(name.as_ref()));
         path.as_deref().and_then(Path::parent).map_or(Ok(()), |dir| Disk::default().sync_dir(dir))
     }
@@ -132,7 +60,10 @@ impl Bucket for ObjectStoreBucket {
     fn create(&self, name: &str, bytes: Bytes) -> Result<bool> {
         let name = Name::from(name);
         let size = bytes.len() as u64;
-        match self.wait(size, self.store.put_opts(&name, bytes.into(), PutMode::Create.into()))? {
+        match self
+            .calls
+            .wait(size, self.store.put_opts(&name, bytes.into(), PutMode::Create.into()))?
+        {
             Ok(_) => Ok(true),
             Err(Failure::AlreadyExists { .. }) => self.expect_durable(&name).map(|()| false),
             Err(failure) => Err(explain(failure)),
@@ -140,8 +71,10 @@ impl Bucket for ObjectStoreBucket {
     }
 
     fn get(&self, name: &str) -> Result<Option<Bytes>> {
-        match self.wait(0, self.store.get(&name.into()))? {
-            Ok(found) => self.wait(found.meta.size, found.bytes())?.map(Some).map_err(explain),
+        match self.calls.wait(0, self.store.get(&name.into()))? {
+            Ok(found) => {
+                self.calls.wait(found.meta.size, found.bytes())?.map(Some).map_err(explain)
+            }
             Err(Failure::NotFound { .. }) => Ok(None),
             Err(failure) => Err(explain(failure)),
         }
@@ -150,7 +83,7 @@ impl Bucket for ObjectStoreBucket {
     fn list(&self, folder: &str) -> Result<BTreeMap<String, u64>> {
         let mut pages = self.store.list(Some(&folder.into())).chunks(1000);
         let mut all = BTreeMap::new();
-        while let Some(page) = self.wait(0, pages.next())? {
+        while let Some(page) = self.calls.wait(0, pages.next())? {
             for object in page {
                 let object = object.map_err(explain)?;
                 all.insert(object.location.into(), object.size);
@@ -167,7 +100,7 @@ impl Bucket for ObjectStoreBucket {
                 Err(Failure::NotFound { .. }) => Ok(()),
                 other => other.map(drop),
             });
-            self.wait(0, removals.try_collect::<()>())?.map_err(explain)
+            self.calls.wait(0, removals.try_collect::<()>())?.map_err(explain)
         })
     }
 
@@ -183,20 +116,5 @@ impl Bucket for ObjectStoreBucket {
                 let _ = std::fs::remove_file(file.path());
             }
         }
-    }
-}
-
-impl Drop for ObjectStoreBucket {
-    fn drop(&mut self) {
-        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
-    }
-}
-
-#[test]
-fn no_answer_of_s3_shows_the_token() {
-    for (code, phrase) in [("ExpiredToken", "start the job again"), ("SlowDown", "SlowDown")] {
-        let answer = format!("400 Bad Request: <Code>{code}</Code><Token-0>secret</Token-0>");
-        let said = explain(Failure::Generic { store: "S3", source: answer.into() }).to_string();
-        assert!(said.contains(phrase) && !said.contains("secret"), "{said}");
     }
 }
