@@ -19,6 +19,9 @@ pub(crate) fn explain(failure: Failure) -> Error {
     if text.contains("NoSuchBucket") {
         return Error::usage("there is no such bucket; create it").refusal();
     }
+    if let Failure::InvalidPath { source } = failure {
+        return Error::usage(format!("an object's key cannot be used ({source}); rename it"));
+    }
     // The rest of S3's answer may repeat the request's token.
     let code = text.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<'));
     let code = code.map(|(code, _)| code);

@@ -209,8 +209,8 @@ const MISTAKES: &[(&str, &str)] = &[
         "CSV cannot hold a nested type",
     ),
     (
-        "CREATE TABLE t (n INT) PARTITIONED BY (^n) WITH ('connector' = 'filesystem')",
-        "PARTITIONED BY is not supported",
+        "CREATE TABLE ^t (n INT) PARTITIONED BY (n) WITH ('connector' = 'datagen')",
+        "no use for PARTITIONED BY",
     ),
     (
         "CREATE TABLE t (n INT, PRIMARY KEY (^m) NOT ENFORCED) WITH ('connector' = 'print')",

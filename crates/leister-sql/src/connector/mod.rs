@@ -65,6 +65,11 @@ pub trait Connector {
     fn has_metadata(&self) -> bool {
         false
     }
+
+    /// Whether it takes the table's [`PARTITIONED BY`](TableSchema::partitioned_by).
+    fn has_partitions(&self) -> bool {
+        false
+    }
 }
 
 /// What a job wants from a table that it reads.

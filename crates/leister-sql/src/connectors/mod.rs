@@ -65,6 +65,9 @@ impl Connectors {
             })
         })?;
         let connector = open(table, options)?;
+        if !table.schema.partitioned_by.is_empty() && !connector.has_partitions() {
+            return Err(TableError::new("this connector has no use for PARTITIONED BY; remove it"));
+        }
         match table.schema.columns.iter().find(|column| column.metadata.is_some()) {
             Some(column) if !connector.has_metadata() => {
                 Err(TableError::in_column(&column.name, "only files and Kafka have metadata"))

@@ -47,6 +47,10 @@ impl Connector for Print {
         "printed".into()
     }
 
+    fn has_partitions(&self) -> bool {
+        true
+    }
+
     fn sink(&self) -> Option<&dyn connector::Sink> {
         Some(self)
     }
@@ -77,6 +81,10 @@ impl connector::Sink for Print {
 impl Connector for Blackhole {
     fn describe(&self) -> String {
         "discarded".into()
+    }
+
+    fn has_partitions(&self) -> bool {
+        true
     }
 
     fn sink(&self) -> Option<&dyn connector::Sink> {

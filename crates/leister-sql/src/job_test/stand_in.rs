@@ -170,6 +170,10 @@ impl Connector for StandIn {
         self.real_lookup_source().and(Some(self))
     }
 
+    fn has_partitions(&self) -> bool {
+        true
+    }
+
     fn has_metadata(&self) -> bool {
         self.real.as_ref().is_some_and(|real| real.has_metadata())
     }

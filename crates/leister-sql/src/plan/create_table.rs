@@ -12,7 +12,6 @@ use crate::extensions::Extensions;
 use crate::functions::own::OwnFunctions;
 use crate::functions::{self, Typed, logic};
 use crate::identity::{Term, TermKind};
-use crate::syntax::setting::Setting;
 use crate::syntax::table_definition::{ColumnDefinition, TableDefinition};
 use datafusion_common::DFSchema;
 use datafusion_expr::Expr;
@@ -40,8 +39,8 @@ pub(super) fn plan(
             format!("SOURCE_WATERMARK is not supported; write {column} - INTERVAL '5' SECOND");
         return Err(SqlError::new(message).at(formula.expr.span()));
     }
-    let schema = schema(name, &columns, &key).at(name.span)?;
-    expect_no_layout(&partition, &schema, &options)?;
+    let mut schema = schema(name, &columns, &key).at(name.span)?;
+    schema.partitioned_by = partition_columns(&partition, &schema)?;
     let names = columns.iter().map(|(name, _)| name);
     let Opened { connector, caching, has_whole_old_rows, ignored } =
         open_connector::open(&schema, label, &options, names, extensions, zone).at(name.span)?;
@@ -62,21 +61,17 @@ pub(super) fn plan(
     Ok(ignored)
 }
 
-/// Checks `PARTITIONED BY`, which a table may have only if it stores no rows to lay out.
-fn expect_no_layout(partition: &[Ident], schema: &TableSchema, options: &[Setting]) -> Result<()> {
-    let stores_nothing = options.iter().any(|option| {
-        option.key == "connector" && ["blackhole", "print"].contains(&option.value.as_str())
-    });
-    for name in partition {
-        find_column(name, schema.physical().map(|column| &column.name))?;
-        if !stores_nothing {
-            let message = "PARTITIONED BY is not supported, except for print and blackhole; without \
-                           it, these columns are written in the rows, and read from the rows or \
-                           from folders such as region=east";
-            return Err(SqlError::new(message).at(name.span));
+/// The indexes of the columns of `PARTITIONED BY` among the physical ones.
+fn partition_columns(names: &[Ident], schema: &TableSchema) -> Result<Vec<usize>> {
+    let mut indexes = Vec::new();
+    for name in names {
+        let index = find_column(name, schema.physical().map(|column| &column.name))?;
+        if indexes.contains(&index) {
+            return Err(SqlError::new(format!("PARTITIONED BY names {name} twice")).at(name.span));
         }
+        indexes.push(index);
     }
-    Ok(())
+    Ok(indexes)
 }
 
 /// The physical and metadata columns, and the primary key.

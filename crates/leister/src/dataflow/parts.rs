@@ -40,6 +40,8 @@ pub(crate) struct Parts {
     pub cache_shares: Vec<CacheShare>,
     /// The node of each sink.
     pub sink_nodes: Vec<usize>,
+    /// By sink, the spouts and timed steps whose event time reaches it.
+    pub sink_times: BTreeMap<String, TimedStep>,
     /// The node that keeps each state, by the state's name.
     pub keepers: BTreeMap<String, usize>,
     /// The nodes that write to an external state, each with that state's name.

@@ -185,7 +185,17 @@ impl BatchTime {
         index: usize,
         first_timer: impl Fn(usize) -> i64,
     ) -> i64 {
-        let step = &steps[index];
+        let limit = self.limits.get(index).copied().unwrap_or(i64::MAX);
+        self.at_input_of(&steps[index], steps, first_timer).min(limit)
+    }
+
+    /// As `by_records`, for a `step` that need not be among the `steps`, such as a sink.
+    pub(crate) fn at_input_of(
+        &self,
+        step: &TimedStep,
+        steps: &[TimedStep],
+        first_timer: impl Fn(usize) -> i64,
+    ) -> i64 {
         let source = match step.measure {
             Measure::EventTime if self.is_held => NO_TIME,
             Measure::EventTime => {
@@ -198,7 +208,6 @@ impl BatchTime {
         holds
             .fold(source, i64::min)
             .saturating_sub(step.upstream.iter().map(|&at| steps[at].lag_ms).sum())
-            .min(self.limits.get(index).copied().unwrap_or(i64::MAX))
     }
 
     pub fn note_first_timer(&self, step: usize, time: i64) {

@@ -70,6 +70,16 @@ impl<F> BlockInput<F> {
         self
     }
 
+    /// Does not begin to read the folders, given by their absolute paths, that are not wanted.
+    #[must_use]
+    pub fn only_folders(
+        mut self,
+        is_wanted: impl Fn(&Path) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.planner.folder_filter = Some(planner::FolderFilter(Box::new(is_wanted)));
+        self
+    }
+
     /// Reads the files that [`lines`](super::lines) would find at `path`.
     pub fn new(path: impl AsRef<Path>, format: F) -> Self {
         Self {

@@ -210,7 +210,7 @@ fn progress_of(feed: &Feed, layout: &Layout) -> Progress {
 
 /// Skips the newline after a last line that was read without one. Returns false if the line has
 /// grown instead.
-fn skip_line_ending(stream: &mut DecompressedStream) -> bool {
+pub(super) fn skip_line_ending(stream: &mut DecompressedStream) -> bool {
     stream.fill(2);
     let ending = match stream.feed.waiting() {
         [] => 0,

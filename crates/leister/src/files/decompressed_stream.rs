@@ -8,6 +8,7 @@ use crate::disk::paths::show;
 use crate::error::{Error, Result};
 use crate::text_formats::encoding::Encoding;
 use std::io::{self, Read};
+use std::path::Path;
 
 /// How much is decompressed at a time.
 pub(super) const STEP_BYTES: usize = 64 << 10;
@@ -28,12 +29,21 @@ pub(super) struct DecompressedStream {
 impl DecompressedStream {
     /// The stream of the first `len` bytes of a file.
     pub fn new(bytes: Bytes, len: u64, encoding: Option<Encoding>) -> Self {
-        let file = bytes.into_file();
-        let (reader, end) = match decompress::decompress(Box::new(file.take(len)), encoding) {
+        Self::of_reader(Box::new(bytes.into_file().take(len)), len, encoding)
+    }
+
+    /// The stream of the `len` bytes that `source` gives.
+    pub fn of_reader(source: Reader, len: u64, encoding: Option<Encoding>) -> Self {
+        let (reader, end) = match decompress::decompress(source, encoding) {
             Ok(reader) => (reader, None),
             Err(error) => (Box::new(io::empty()) as _, Some(Err(error))),
         };
         Self { reader, feed: Feed::default(), len, end }
+    }
+
+    /// The stream of the plain bytes that follow those which `feed` has consumed.
+    pub fn resumed(reader: Reader, feed: Feed) -> Self {
+        Self { reader, feed, len: u64::MAX, end: None }
     }
 
     /// The stream of a file as it was listed.
@@ -80,21 +90,24 @@ impl DecompressedStream {
 
     /// Fails if the file is damaged, as opposed to unfinished.
     pub fn check(&self, file: &Seen, is_final: bool) -> Result<()> {
+        let Some(Err(error)) = &self.end else { return Ok(()) };
+        let is_damaged = is_final
+            || error.kind() == io::ErrorKind::Unsupported
+            || (error.kind() != io::ErrorKind::UnexpectedEof && file.is_quiet_for(QUIET_SECONDS));
+        if is_damaged { self.check_whole(&file.path) } else { Ok(()) }
+    }
+
+    /// Fails if the file, which is at `path` and will not grow, could not be decompressed.
+    pub fn check_whole(&self, path: &Path) -> Result<()> {
         match &self.end {
             Some(Err(error)) if error.kind() == io::ErrorKind::Unsupported => {
-                Err(Error::input(format!("{}: {error}", show(&file.path))))
+                Err(Error::input(format!("{}: {error}", show(path))))
             }
-            Some(Err(error))
-                if is_final
-                    || (error.kind() != io::ErrorKind::UnexpectedEof
-                        && file.is_quiet_for(QUIET_SECONDS)) =>
-            {
-                Err(Error::input(format!(
-                    "{}: the file cannot be unpacked ({error}); if it is compressed and cut short \
-                     or damaged, replace it with a whole copy",
-                    show(&file.path)
-                )))
-            }
+            Some(Err(error)) => Err(Error::input(format!(
+                "{}: the file cannot be unpacked ({error}); if it is compressed and cut short or \
+                 damaged, replace it with a whole copy",
+                show(path)
+            ))),
             _ => Ok(()),
         }
     }

@@ -54,6 +54,12 @@ pub(super) struct Feed {
 }
 
 impl Feed {
+    /// A feed that has consumed `offset` bytes, which have so many `lines` and this `checksum`.
+    pub fn after(offset: u64, lines: u64, checksum: u32) -> Self {
+        let hasher = crc32fast::Hasher::new_with_initial(checksum);
+        Self { offset, lines, hasher, ..Self::default() }
+    }
+
     /// The bytes that have not been consumed.
     pub fn waiting(&self) -> &[u8] {
         &self.buffer[self.taken..]

@@ -59,6 +59,16 @@ impl<F> Input<F> {
         self
     }
 
+    /// Does not begin to read the folders, given by their absolute paths, that are not wanted.
+    #[must_use]
+    pub fn only_folders(
+        mut self,
+        is_wanted: impl Fn(&Path) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.planner.folder_filter = Some(planner::FolderFilter(Box::new(is_wanted)));
+        self
+    }
+
     /// Sets the encoding of files that have no byte order mark, as in
     /// `.encoding("windows-1250".parse()?)`. The default is UTF-8. Call it after the format's own
     /// options.

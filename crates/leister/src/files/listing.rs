@@ -234,6 +234,15 @@ impl InputPath {
     /// Lists the files that the input has now, sorted by path. A file with several names is listed
     /// once.
     pub fn list(&self, own_folders: &[PathBuf]) -> Result<Vec<Seen>> {
+        self.list_within(own_folders, &|_| true)
+    }
+
+    /// As `list`, without going into the folders that are not `wanted`.
+    pub fn list_within(
+        &self,
+        own_folders: &[PathBuf],
+        is_wanted: &dyn Fn(&Path) -> bool,
+    ) -> Result<Vec<Seen>> {
         let mut found = Vec::new();
         for root in self.roots()? {
             let walk = WalkDir::new(&root).follow_links(true).into_iter();
@@ -241,6 +250,11 @@ impl InputPath {
                 !self.is_hidden(entry)
                     && !self.is_bookkeeping_entry(entry)
                     && !own_folders.iter().any(|own| entry.path().starts_with(own))
+                    && match entry.path().parent() {
+                        _ if entry.file_type().is_dir() => is_wanted(entry.path()),
+                        Some(folder) if entry.depth() == 0 => is_wanted(folder),
+                        _ => true,
+                    }
             });
             for entry in walk {
                 let entry = entry.and_then(|entry| Ok((entry.metadata()?, entry.into_path())));

@@ -50,6 +50,7 @@ mod shares;
 mod sink;
 mod splits;
 mod stdin;
+mod text_stream;
 mod unpacked;
 
 pub use crate::text_formats::csv_input::CsvRecords;
@@ -61,8 +62,10 @@ pub use decompress::read_text;
 pub use encoded::Encoded;
 pub(crate) use export::ExportContext;
 pub use input::Input;
+pub use order::natural_key;
 pub use output::Output;
 pub use stdin::{Stdin, stdin, stdin_as};
+pub use text_stream::{TextOffset, TextSplit, TextStream};
 
 use crate::codec::Record;
 use crate::text_formats::csv_dialect::Quoting;

@@ -19,9 +19,9 @@ pub(super) fn sort_as_written(files: &mut [Match]) {
     });
 }
 
-/// A path's runs of digits and of other bytes. A run of digits comes with its length, without its
-/// leading zeros, so that 9 sorts before 10.
-fn natural_key(path: &Path) -> Vec<(usize, Vec<u8>)> {
+/// The key by which a [sequential](super::Input::sequential) input sorts a path, in which 9 comes
+/// before 10: its runs of other bytes, and of digits, each with its length without leading zeros.
+pub fn natural_key(path: &Path) -> Vec<(usize, Vec<u8>)> {
     let bytes = path.as_os_str().as_encoded_bytes();
     let runs = bytes.chunk_by(|first, second| first.is_ascii_digit() == second.is_ascii_digit());
     let key = |run: &[u8]| {

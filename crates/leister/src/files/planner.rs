@@ -33,12 +33,22 @@ struct Waiting {
     original: Option<PathBuf>,
 }
 
+/// Says whether a folder may hold records that the job wants.
+pub(super) struct FolderFilter(pub Box<dyn Fn(&Path) -> bool + Send + Sync>);
+
+impl std::fmt::Debug for FolderFilter {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("FolderFilter")
+    }
+}
+
 /// The planner of one spout's batches.
 #[derive(Debug)]
 pub(super) struct FilePlanner {
     pub input: InputPath,
     /// Whether each file is read to its end before the next is begun.
     pub is_sequential: bool,
+    pub folder_filter: Option<FolderFilter>,
     last_input: Mutex<Option<Instant>>,
     /// By file and offset: since when some bytes have been left unread. It is `None` once a warning
     /// has named them.
@@ -50,6 +60,7 @@ impl FilePlanner {
         Self {
             input: InputPath::new(path),
             is_sequential: false,
+            folder_filter: None,
             last_input: Mutex::default(),
             waiting: Mutex::default(),
         }
@@ -83,12 +94,12 @@ impl FilePlanner {
         let started = Instant::now();
         let context = plan.context();
         plan.report.has_files = true;
-        let listed = self.input.list(&context.own_folders)?;
         if let Some(relocated) = relocate(plan.positions(), self.input.folder()) {
             for (name, position) in relocated.positions {
                 plan.set_position(&name, position);
             }
         }
+        let listed = self.list(plan)?;
         let encoding = splitter.encoding();
         let matches =
             match_files(plan.positions(), &self.input, &listed, context.follow, encoding)?;
@@ -113,6 +124,18 @@ impl FilePlanner {
         self.name_waiting(splitter, &waiting, context.follow);
         plan.poll_after(self.poll_delay(started.elapsed(), !plan.splits.is_empty()));
         Ok(())
+    }
+
+    /// Lists the files. A folder that has known files is never left out, or those would count as
+    /// gone, and might be read twice under a later filter.
+    fn list<S>(&self, plan: &Plan<FilePosition, S>) -> Result<Vec<Seen>> {
+        let own_folders = &plan.context().own_folders;
+        let Some(FolderFilter(is_wanted)) = &self.folder_filter else {
+            return self.input.list(own_folders);
+        };
+        let known = plan.positions().flat_map(|(_, position)| position.path.ancestors().skip(1));
+        let known = HashSet::<&Path>::from_iter(known);
+        self.input.list_within(own_folders, &|folder| known.contains(folder) || is_wanted(folder))
     }
 
     /// Says why the rest of some files is not read, which could otherwise go unnoticed for good.

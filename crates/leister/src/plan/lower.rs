@@ -36,6 +36,9 @@ impl Graph {
         let external_writers = self.effects.iter().filter(|effect| effect.semantics.is_some());
         let mut parts = self.parts.clone();
         self.final_steps().into_iter().for_each(|step| parts.timed_steps[step].is_final = true);
+        for (sink, &node) in self.parts.sinks.iter().zip(&self.parts.sink_nodes) {
+            parts.sink_times.insert(sink.name.clone(), self.time_before(&sink.name, [node]));
+        }
         Ok(Dataflow {
             job: self.job.clone(),
             stages: self.stages(None, is_cluster),

@@ -56,6 +56,8 @@ impl Version {
     /// The context of the spout named `name`. A shadow has that of its real spout.
     pub(super) fn spout_context(&self, name: &str) -> SpoutContext {
         let Options { follow, keep_open, rehearses, fresh, .. } = self.options;
+        let sinks = self.dataflow.parts.sinks.iter().map(|sink| sink.part.location());
+        let locations = sinks.chain(self.options.changelog.iter().map(ToString::to_string));
         SpoutContext {
             name: original_of(name).unwrap_or(name).to_owned(),
             follow,
@@ -65,6 +67,8 @@ impl Version {
             buffer_bytes: self.spout_buffer_bytes,
             state: None,
             own_folders: self.own_folders.clone(),
+            own_urls: locations.filter(|location| location.contains("://")).collect(),
+            state_folder: self.options.state_folder(&self.dataflow.job),
         }
     }
 

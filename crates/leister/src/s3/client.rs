@@ -154,6 +154,18 @@ impl Client {
             page_token: page,
             ..Default::default()
         };
+        self.list_with(prefix, options)
+    }
+
+    /// As a recursive [`list`](Self::list), from the first key that sorts after `key`.
+    pub fn list_after(&self, prefix: &str, key: &str) -> Result<Page> {
+        self.list_with(
+            prefix,
+            PaginatedListOptions { offset: Some(key.into()), ..Default::default() },
+        )
+    }
+
+    fn list_with(&self, prefix: &str, options: PaginatedListOptions) -> Result<Page> {
         let request = self.store.list_paginated(Some(prefix).filter(|p| !p.is_empty()), options);
         let answer = self.call(prefix, 0, request)?;
         Ok(Page {

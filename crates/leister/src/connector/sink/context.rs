@@ -5,7 +5,9 @@ use crate::changelog::rewind::PastFlush;
 use crate::disk::Disk;
 use crate::error::Result;
 use std::fmt;
+use std::path::Path;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 /// The circumstances of one call to a [`Sink`](super::Sink).
 pub struct SinkContext<'a> {
@@ -23,6 +25,12 @@ pub struct SinkContext<'a> {
     /// Whether this is the last roll of a run that has read all its input.
     pub(crate) is_ending: bool,
     pub(crate) flush: Flushes,
+    pub(crate) keeps_open: bool,
+    /// See [`watermark_ms`](Self::watermark_ms).
+    pub(crate) watermark_ms: Option<i64>,
+    pub(crate) state_folder: Option<&'a Path>,
+    /// Set by [`roll_again`](Self::roll_again).
+    pub(crate) wants_roll: AtomicBool,
 }
 
 /// What a sink must know about the flushes at the end of the input. A flush is identified by the
@@ -77,6 +85,10 @@ impl<'a> SinkContext<'a> {
             holds: false,
             is_ending: false,
             flush: Flushes::default(),
+            keeps_open: false,
+            watermark_ms: None,
+            state_folder: None,
+            wants_roll: AtomicBool::new(false),
         }
     }
 
@@ -94,6 +106,33 @@ impl<'a> SinkContext<'a> {
     /// interval is over or the job is stopping.
     pub fn must_roll(&self) -> bool {
         self.roll
+    }
+
+    /// Asks for another roll after the roll interval, even if no output comes until then.
+    pub fn roll_again(&self) {
+        self.wants_roll.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether this is the last roll of a run that has read all its input.
+    pub fn is_ending(&self) -> bool {
+        self.is_ending
+    }
+
+    /// Whether the run [is ending](Self::is_ending), and has no `--keep-open` to say that more input
+    /// will come.
+    pub fn is_input_complete(&self) -> bool {
+        self.is_ending && !self.keeps_open
+    }
+
+    /// While a batch is prepared: the watermark of the sink's input after that batch, if it has one.
+    /// It can go back.
+    pub fn watermark_ms(&self) -> Option<i64> {
+        self.watermark_ms
+    }
+
+    /// A folder on the job's own disk, for temporary files that have no name.
+    pub fn scratch_folder(&self) -> Option<&Path> {
+        self.state_folder
     }
 
     /// A fencing token: a number that is higher than that of every earlier run of the job.
@@ -130,6 +169,11 @@ impl<'a> SinkContext<'a> {
     /// [is final](Self::is_flush_final).
     pub fn open_flush(&self) -> Option<u64> {
         self.flush.current
+    }
+
+    /// Whether the job is still firing the windows of the [open flush](Self::open_flush).
+    pub fn is_flushing(&self) -> bool {
+        self.flush.is_writing
     }
 
     /// Whether the results of the last flush that was [open](Self::open_flush), whose id is

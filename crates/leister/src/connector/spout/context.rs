@@ -8,7 +8,7 @@ use crate::changelog::cursor::Cursor;
 use crate::changelog::replays::ReplayedLetter;
 use crate::codec::Key;
 use crate::error::{Error, Result};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
 /// What a spout can know about the run.
@@ -24,6 +24,9 @@ pub struct SpoutContext {
     pub(crate) state: Option<Weak<dyn CommittedState>>,
     /// The job's state and output folders, absolute, which must never be read as input.
     pub(crate) own_folders: Vec<PathBuf>,
+    /// The locations of the job's sinks and changelog that are URLs.
+    pub(crate) own_urls: Vec<String>,
+    pub(crate) state_folder: PathBuf,
 }
 
 impl SpoutContext {
@@ -51,6 +54,17 @@ impl SpoutContext {
     /// The spout's share of `--memory`, for input that it fetches ahead of its batches.
     pub fn buffer_bytes(&self) -> usize {
         self.buffer_bytes
+    }
+
+    /// A folder on the job's own disk, for temporary files that have no name. It may not exist yet.
+    pub fn scratch_folder(&self) -> &Path {
+        &self.state_folder
+    }
+
+    /// The [locations](crate::sink::Sink::location) of the job's sinks and of its changelog that are
+    /// URLs. A spout must not read those back.
+    pub fn own_urls(&self) -> &[String] {
+        &self.own_urls
     }
 
     /// Whether the input counts as complete once this run has read it: neither `--follow` nor

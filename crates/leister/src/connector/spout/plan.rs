@@ -132,6 +132,11 @@ impl<'a, P, S> Plan<'a, P, S> {
         self.max_records_among(self.positions.len())
     }
 
+    /// `--batch-size`, if it is given, for a spout that otherwise goes by [bytes](Self::max_bytes).
+    pub fn batch_size(&self) -> Option<u64> {
+        self.allowance.batch_size
+    }
+
     pub(super) fn max_records_among(&self, partitions: usize) -> u64 {
         let adapted = self.allowance.bytes / BYTES_PER_RECORD / partitions.max(1) as u64;
         self.allowance.batch_size.unwrap_or(adapted.max(1))

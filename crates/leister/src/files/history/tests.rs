@@ -33,6 +33,8 @@ fn context() -> SpoutContext {
         buffer_bytes: 0,
         state: None,
         own_folders: Vec::new(),
+        own_urls: Vec::new(),
+        state_folder: Default::default(),
     }
 }
 

@@ -13,6 +13,7 @@ use crate::changelog::commit::CommitRecord;
 use crate::changelog::metadata::Entry;
 use crate::changelog::remote::Output;
 use crate::changelog::rewind::{Exempt, Phase};
+use crate::changelog::times::NO_TIME;
 use crate::dataflow::batch::Batch;
 use crate::dataflow::profiler::Task;
 use crate::dataflow::vote::{Counts, Vote};
@@ -23,12 +24,16 @@ use crate::observe::monitor::{Commit, Problem};
 use crate::state::Pace;
 use exporter::Exporter;
 use publisher::{Publisher, Roll};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::time::Duration;
 
 /// How long to wait before retrying a sink that failed between transactions.
 const SINK_RETRY_DELAY: Duration = Duration::from_millis(250);
+
+/// The least time until a roll that a sink has asked for.
+const MIN_IDLE_ROLL_INTERVAL: Duration = Duration::from_millis(250);
 
 /// After this long with no commit, the job counts as idle and compacts its files. It also checks
 /// this often whether another process has taken over its changelog.
@@ -124,6 +129,9 @@ impl<'a> Committer<'a> {
     fn tend_sinks(&mut self) -> Result<Duration> {
         let Shared { monitor, options, storage, .. } = self.shared;
         let sinks_result = self.between_transactions();
+        if self.sinks.wants_roll.take() {
+            self.schedule_roll_after(options.roll_interval.max(MIN_IDLE_ROLL_INTERVAL));
+        }
         monitor.note(Problem::Sink, sinks_result.as_ref().err().map(ToString::to_string));
         monitor.publishes_at(self.roll_at_ms.filter(|_| self.has_output));
         let timeout = match sinks_result {
@@ -230,6 +238,7 @@ impl<'a> Committer<'a> {
             self.schedule_roll();
         }
         let roll = if self.is_time_to_roll() { Roll::Now } else { Roll::No };
+        self.sinks.watermarks = self.sink_watermarks(batch, &vote);
         let (sinks, output) = self.sinks.prepare(txid, vote.staged, roll)?;
         options.faults.reach(Point::Prepared, txid)?;
 
@@ -289,6 +298,21 @@ impl<'a> Committer<'a> {
         options.faults.reach(Point::Published, txid)?;
         self.is_maintaining = true;
         self.maintain(Pace::Busy).map(drop)
+    }
+
+    /// By sink, the watermark of its input after `batch`. A recomputation gives none.
+    fn sink_watermarks(&self, batch: &Batch, vote: &Vote) -> BTreeMap<String, i64> {
+        let dataflow = &self.shared.dataflow;
+        let first_timer = |step| {
+            let timer_state = vote.timer_states.get(&step);
+            timer_state.and_then(|timer_state| timer_state.first_timer).unwrap_or(i64::MAX)
+        };
+        let watermarks = dataflow.parts.sink_times.iter().filter(|_| dataflow.shadows.is_none());
+        let watermarks = watermarks.filter_map(|(name, sink)| {
+            let watermark = batch.time.at_input_of(sink, &dataflow.parts.timed_steps, first_timer);
+            (watermark != NO_TIME).then(|| (name.clone(), watermark))
+        });
+        watermarks.collect()
     }
 
     /// Tells the monitor and the other members about a commit.
@@ -436,8 +460,12 @@ impl<'a> Committer<'a> {
     }
 
     fn schedule_roll(&mut self) {
+        self.schedule_roll_after(self.shared.options.roll_interval);
+    }
+
+    fn schedule_roll_after(&mut self, interval: Duration) {
         let options = &self.shared.options;
-        let interval_ms = u64::try_from(options.roll_interval.as_millis()).unwrap_or(u64::MAX);
+        let interval_ms = u64::try_from(interval.as_millis()).unwrap_or(u64::MAX);
         self.roll_at_ms.get_or_insert(options.clock.now_ms().saturating_add(interval_ms));
     }
 

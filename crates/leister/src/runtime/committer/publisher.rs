@@ -11,7 +11,9 @@ use crate::dataflow::sinks::{AnySink, Staged};
 use crate::error::{Result, contain};
 use crate::runtime::shared::Shared;
 use crate::sync::lock;
+use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 pub(super) type SinkPositions = BTreeMap<String, Blob>;
@@ -39,6 +41,11 @@ pub(crate) struct Publisher<'a> {
     /// Whether the sinks have yet to be recovered for the first time in this run.
     is_starting: bool,
     pub profile: Arc<ThreadProfile>,
+    /// While a batch is prepared: by sink, the watermark after it.
+    pub watermarks: BTreeMap<String, i64>,
+    /// Whether a sink has asked for another roll.
+    pub wants_roll: Cell<bool>,
+    state_folder: PathBuf,
 }
 
 impl<'a> Publisher<'a> {
@@ -47,12 +54,23 @@ impl<'a> Publisher<'a> {
         let txid = changelog.metadata().txid;
         let positions = changelog.metadata().sinks.clone();
         let profile = shared.monitor.profiler.open();
-        Self { shared, txid, positions, recovered: false, is_starting: true, profile }
+        Self {
+            shared,
+            txid,
+            positions,
+            recovered: false,
+            is_starting: true,
+            profile,
+            watermarks: BTreeMap::new(),
+            wants_roll: Cell::new(false),
+            state_folder: shared.options.state_folder(&shared.dataflow.job),
+        }
     }
 
     /// Publishes all committed output, without a transaction.
     pub fn roll(&mut self, roll: Roll) -> Result<()> {
         self.recover()?;
+        self.watermarks.clear();
         let (sinks, output) = self.prepare(self.txid, Vec::new(), roll)?;
         if !sinks.is_empty() {
             self.shared.storage.recorder().append(Entry::Sinks(sinks.clone()), &[], &output)?;
@@ -161,6 +179,9 @@ impl<'a> Publisher<'a> {
                 holds,
                 is_ending,
                 flush,
+                keeps_open: options.keep_open,
+                watermark_ms: self.watermarks.get(&sink.name).copied(),
+                state_folder: Some(&self.state_folder),
                 ..SinkContext::new(&sink.name, txid, roll != Roll::No && !holds, &options.disk)
             };
             // The sink for dead letters has no block in the job graph.
@@ -182,6 +203,7 @@ impl<'a> Publisher<'a> {
                     sink.part.publish(self.positions.get(&sink.name), &context)
                 })?;
             }
+            self.wants_roll.set(self.wants_roll.get() || context.wants_roll.into_inner());
             Ok(())
         })
     }
