@@ -26,7 +26,7 @@ pub(crate) fn connect(bucket: &str, settings: Vec<(String, String)>) -> Result<A
     #[allow(deprecated, reason = "the other provider takes minutes to compile")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let retry = RetryConfig { max_retries: 3, retry_timeout: TIMEOUT, ..Default::default() };
-    let mut builder = AmazonS3Builder::from_env()
+    let mut builder = from_environment(&settings)
         .with_bucket_name(bucket)
         .with_retry(retry)
         // `wait` sets the real timeout, by the size of the transfer.
@@ -44,4 +44,18 @@ pub(crate) fn connect(bucket: &str, settings: Vec<(String, String)>) -> Result<A
     let endpoints = [Key::Endpoint, Key::S3Endpoint].map(|key| builder.get_config_value(&key));
     let is_plain = endpoints.iter().flatten().any(|url| url.starts_with("http://"));
     builder.with_allow_http(is_plain).build().map_err(Error::usage)
+}
+
+/// A builder with the `AWS_*` variables, less those that would outrank or spoil the `settings`.
+fn from_environment(settings: &[(String, String)]) -> AmazonS3Builder {
+    let is_given = |key| settings.iter().any(|(name, _)| name.parse().ok() == Some(key));
+    let variables = std::env::vars_os().filter_map(|(name, value)| {
+        let name = name.to_str().filter(|name| name.starts_with("AWS_"))?;
+        Some((name.to_ascii_lowercase().parse().ok()?, value.into_string().ok()?))
+    });
+    variables.fold(AmazonS3Builder::new(), |builder, (key, value)| match key {
+        Key::Token if is_given(Key::AccessKeyId) => builder,
+        Key::S3Endpoint if is_given(Key::Endpoint) => builder,
+        _ => builder.with_config(key, value),
+    })
 }
