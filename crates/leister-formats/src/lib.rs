@@ -10,7 +10,7 @@ mod debezium;
 
 mod csv;
 mod json;
-mod parquet;
+pub mod parquet;
 mod raw;
 
 mod format;

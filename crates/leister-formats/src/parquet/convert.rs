@@ -9,7 +9,7 @@ use arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, ListArray, MapArray, StructArray, new_null_array,
 };
 use arrow::buffer::OffsetBuffer;
-use arrow::compute::filter;
+use arrow::compute::{CastOptions, cast_with_options, filter};
 use arrow::datatypes::{FieldRef, Fields};
 use arrow::error::ArrowError;
 use std::sync::Arc;
@@ -22,6 +22,8 @@ pub(super) enum Conversion {
         leaf: Leaf,
         to: Type,
     },
+    /// Arrow's cast, which fails the whole array if a value does not fit.
+    Cast(Type),
     Row {
         fields: Fields,
         members: Vec<Member>,
@@ -70,6 +72,10 @@ impl Conversion {
     fn apply(&self, array: &ArrayRef, parsing: &ParseOptions) -> Result<Converted> {
         match self {
             Self::Scalar { leaf, to } => scalar::convert(array, leaf, to, &parsing.zone),
+            Self::Cast(to) => {
+                let options = CastOptions { safe: false, ..CastOptions::default() };
+                cast_with_options(array, to, &options).map(Converted::from)
+            }
             Self::Row { fields, members } => rows(array.as_struct(), fields, members, parsing),
             Self::Array { field, item } => {
                 let lists = array.as_list::<i32>();
@@ -79,6 +85,22 @@ impl Conversion {
                 let nulls = lists.nulls().cloned();
                 let lists = ListArray::try_new(field.clone(), offsets, items.array, nulls)?;
                 Ok(Converted { array: Arc::new(lists), failures })
+            }
+            // A table format's own keys need not be of SQL's types, and are kept as they are.
+            Self::Map { field, key, value }
+                if let (Self::Cast(_), Type::Struct(fields)) = (&**key, field.data_type()) =>
+            {
+                let maps = array.as_map();
+                let columns = [(key, maps.keys()), (value, maps.values())];
+                let columns = columns.map(|(part, array)| Ok(part.apply(array, parsing)?.array));
+                let entries = StructArray::try_new(
+                    fields.clone(),
+                    columns.into_iter().collect::<Result<_>>()?,
+                    None,
+                )?;
+                let (offsets, nulls) = (maps.offsets().clone(), maps.nulls().cloned());
+                let maps = MapArray::try_new(field.clone(), offsets, entries, nulls, false)?;
+                Ok((Arc::new(maps) as ArrayRef).into())
             }
             Self::Map { field, key, value } => {
                 let maps = array.as_map();

@@ -5,7 +5,7 @@
 
 use crate::data::types::{self, Type};
 use arrow::datatypes::Fields;
-use parquet::arrow::parquet_to_arrow_schema;
+use parquet::arrow::{PARQUET_FIELD_ID_META_KEY, parquet_to_arrow_schema};
 use parquet::basic::{ConvertedType, LogicalType, Type as PhysicalType};
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::FileMetaData;
@@ -22,6 +22,8 @@ pub(super) struct FileSchema {
 /// A column of a file, or a field of one of its rows.
 pub(super) struct FileField {
     pub name: String,
+    /// The id by which a table format knows it.
+    pub id: Option<i32>,
     pub ty: FileType,
 }
 
@@ -142,15 +144,16 @@ fn annotation_of(column: &ColumnDescriptor) -> Annotation {
 /// The same schema, with strings and INT96 as bytes. Parquet encodes them just as it does bytes.
 fn with_plain_bytes(node: &TypePtr) -> Result<TypePtr> {
     let info = node.get_basic_info();
+    let id = info.has_id().then(|| info.id());
     let plain = if node.is_group() {
         let fields = node.get_fields().iter().map(with_plain_bytes).collect::<Result<_>>()?;
         Node::GroupType { basic_info: info.clone(), fields }
     } else if node.get_physical_type() == PhysicalType::INT96 {
         let bytes = Node::primitive_type_builder(node.name(), PhysicalType::FIXED_LEN_BYTE_ARRAY);
-        bytes.with_length(12).with_repetition(info.repetition()).build()?
+        bytes.with_length(12).with_repetition(info.repetition()).with_id(id).build()?
     } else if is_text(info.converted_type()) {
         let bytes = Node::primitive_type_builder(node.name(), PhysicalType::BYTE_ARRAY);
-        bytes.with_repetition(info.repetition()).build()?
+        bytes.with_repetition(info.repetition()).with_id(id).build()?
     } else {
         return Ok(node.clone());
     };
@@ -178,6 +181,7 @@ fn push_leaf_types(ty: &Type, leaves: &mut Vec<Type>) {
 fn fields_of(fields: &Fields, next_leaf: &mut dyn FnMut(&Type) -> Leaf) -> Vec<FileField> {
     let fields = fields.iter().map(|field| FileField {
         name: field.name().clone(),
+        id: field.metadata().get(PARQUET_FIELD_ID_META_KEY).and_then(|id| id.parse().ok()),
         ty: type_of(field.data_type(), next_leaf),
     });
     fields.collect()

@@ -52,15 +52,23 @@ impl Footer {
             };
             return Err(Error::input(reason).fatal());
         }
+        Self::read_end(len, |range| read_range(file, range))
+    }
+
+    /// As [`read`](Self::read), for a file that is known to be Parquet, whose bytes `read` gives.
+    pub fn read_end(
+        len: u64,
+        read: impl Fn(Range<u64>) -> Result<Vec<u8>>,
+    ) -> Result<Option<Self>> {
         if len < MAGIC.len() as u64 + TRAILER_BYTES {
             return Ok(None);
         }
         let end = len - TRAILER_BYTES;
-        let trailer = read_range(file, end..len)?;
+        let trailer = read(end..len)?;
         let Some((length, MAGIC)) = trailer.split_first_chunk() else { return Ok(None) };
         let start = end.checked_sub(u32::from_le_bytes(*length).into());
         let start = start.ok_or_else(|| damaged("its footer is longer than the file"))?;
-        let mut footer = read_range(file, start..end)?;
+        let mut footer = read(start..end)?;
         dremio_footer::renumber_lists(&mut footer);
         Self::decode(&footer, start).map(Some).map_err(damaged)
     }

@@ -1,10 +1,16 @@
-//! The format `parquet`.
+//! The format `parquet`, and the reader and the writer that table formats use for their files.
 
 // The layers, from the top. Each imports only from those below it.
 mod encoder;
+mod file_writer;
 mod reader;
+mod remote_file;
 
+mod fetched;
 mod file_cache;
+mod scan;
+
+mod field_ids;
 mod projection;
 
 mod convert;
@@ -18,6 +24,10 @@ mod dremio_footer;
 mod file_schema;
 
 mod varint;
+
+pub use field_ids::FieldId;
+pub use file_writer::{ColumnMetrics, FileWriter, WrittenFile};
+pub use remote_file::{RemoteFile, Wanted};
 
 use crate::data::text::ParseOptions;
 use crate::error::{Subject, TableError};

@@ -14,6 +14,7 @@ use std::path::Path;
 type Result<T> = std::result::Result<T, TableError>;
 
 /// How some columns of a table are read from one file.
+#[derive(Default)]
 pub(super) struct Projection {
     /// The indexes of the leaves to decode, in rising order.
     pub leaves: Vec<usize>,
@@ -23,6 +24,20 @@ pub(super) struct Projection {
     pub absent: Vec<String>,
     /// The indexes of the other columns that the file lacks, which the names of its folders give.
     pub in_folders: Vec<usize>,
+    matching: Matching,
+}
+
+/// How closely a file's columns are known to match the table's.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Matching {
+    /// A name may be misspelt, and a type may be of another kind.
+    #[default]
+    Loose,
+    /// The names are right.
+    Names,
+    /// The names are right, and each wanted type is the file's or a wider one. It need not be one
+    /// of SQL's.
+    Types,
 }
 
 impl Projection {
@@ -40,8 +55,7 @@ impl Projection {
             names.matches(name).is_empty() && partition_folders::has_column(path, name)
         });
         let in_file = Fields::from_iter(in_file.into_iter().map(|at| wanted[at].clone()));
-        let mut this =
-            Self { leaves: Vec::new(), members: Vec::new(), absent: Vec::new(), in_folders };
+        let mut this = Self { in_folders, ..Self::default() };
         this.members = this.plan_members(&names, &in_file)?;
         for &at in &this.in_folders {
             this.members.insert(at, Member::Absent(wanted[at].data_type().clone()));
@@ -64,9 +78,18 @@ impl Projection {
         Ok(this)
     }
 
+    /// Plans to read `wanted` from a file whose fields have been given the table's names.
+    pub fn matched(file: &FileSchema, wanted: &Fields, matching: Matching) -> Result<Self> {
+        let mut this = Self { matching, ..Self::default() };
+        let names = Names { in_file: &file.columns, declared: wanted, prefix: "" };
+        this.members = this.plan_members(&names, wanted)?;
+        this.leaves.sort_unstable();
+        Ok(this)
+    }
+
     /// The columns `wanted` with the types that the file has for them, which hold all its values.
-    pub fn fields_in_file(file: &FileSchema, table: &TableSchema, wanted: &Fields) -> Fields {
-        let names = Names { in_file: &file.columns, declared: &table.fields(), prefix: "" };
+    pub fn fields_in_file(file: &FileSchema, declared: &Fields, wanted: &Fields) -> Fields {
+        let names = Names { in_file: &file.columns, declared, prefix: "" };
         let fields = wanted.iter().map(|field| {
             let ty = match names.matches(field.name()).first() {
                 Some(&place) => file.columns[place].ty.nearest(field.data_type()),
@@ -78,7 +101,10 @@ impl Projection {
     }
 
     fn plan_members(&mut self, names: &Names, wanted: &Fields) -> Result<Vec<Member>> {
-        let places = wanted.iter().map(|field| names.find(field.name()));
+        let places = wanted.iter().map(|field| match self.matching {
+            Matching::Loose => names.find(field.name()),
+            _ => Ok(names.in_file.iter().position(|own| own.name == *field.name())),
+        });
         let places = places.collect::<Result<Vec<_>>>()?;
         // Only the file's fields that are used are decoded, and in the file's order.
         let mut decoded = Vec::from_iter(places.iter().flatten().copied());
@@ -103,6 +129,15 @@ impl Projection {
         members.collect()
     }
 
+    /// Whether a leaf is converted by the rules of a table format, which widens a float bit by bit.
+    fn casts(&self, from: &Type, to: &Type) -> bool {
+        match self.matching {
+            Matching::Loose => false,
+            Matching::Names => (from, to) == (&Type::Float32, &Type::Float64),
+            Matching::Types => true,
+        }
+    }
+
     /// Plans the conversion of the column or field at `path`.
     fn plan(&mut self, from: &FileType, to: &Type, path: &str) -> Result<Conversion> {
         Ok(match (from, to) {
@@ -111,6 +146,10 @@ impl Projection {
                     "the column {path} is of Parquet's type INTERVAL, which cannot be read; leave \
                      it out of the table"
                 )));
+            }
+            (FileType::Leaf(leaf), _) if self.casts(&leaf.ty, to) => {
+                self.leaves.push(leaf.index);
+                Conversion::Cast(to.clone())
             }
             (FileType::Leaf(leaf), _) if scalar::can_convert(leaf, to) => {
                 self.leaves.push(leaf.index);

@@ -1,24 +1,21 @@
 //! Reading Parquet files by record number, with a block for each row group.
 
 use super::file_cache::{FileCache, FileIdentity};
-use super::footer::{Footer, damaged};
+use super::footer::Footer;
 use super::projection::Projection;
 use super::row_group;
-use super::scalar::Converted;
-use crate::batch::{Decoded, Omitted};
+use super::scan::{Scan, changed, without_bad_records, without_panic};
+use crate::batch::Decoded;
+use crate::data::arrays;
 use crate::data::text::ParseOptions;
-use crate::data::{Row, arrays, json};
 use crate::format::{BlockReader, Decoder};
 use crate::partition_folders::FolderValues;
 use crate::table::TableSchema;
-use arrow::array::{BooleanArray, RecordBatch, RecordBatchOptions};
-use arrow::compute::filter_record_batch;
 use arrow::datatypes::{Schema, SchemaRef};
 use leister::format::{BlockFile, BlockSize};
 use leister::{Error, Result};
 use std::collections::BTreeSet;
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, PoisonError};
 
 /// The decoder of some columns of a table.
@@ -36,11 +33,6 @@ pub(super) struct ParquetReader {
 struct ParsedFile {
     footer: Footer,
     projection: Projection,
-}
-
-/// Runs `decode`, and turns its panic into an error. The `parquet` crate panics on some damage.
-fn without_panic<T>(decode: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(decode)).unwrap_or_else(|_| Err(damaged("its data is invalid")))
 }
 
 impl ParquetReader {
@@ -80,97 +72,19 @@ impl ParquetReader {
         Ok(Some(parsed))
     }
 
-    /// Decodes and converts `records`, which rise and lie in one row group. It calls `take` with the
-    /// columns and the number of rows of each batch.
-    fn scan(
-        &self,
-        file: &BlockFile,
-        footer: &Footer,
-        projection: &Projection,
-        records: &[Range<u64>],
-        take: &mut dyn FnMut(Vec<Converted>, usize) -> Result<()>,
-    ) -> Result<()> {
-        let [first, ..] = records else { return Ok(()) };
-        let index = footer.row_group_of(first.start);
-        let group = footer.records.get(index);
-        let group = group.filter(|group| records.iter().all(|records| records.end <= group.end));
-        let start = group.ok_or_else(changed)?.start;
-        let in_group = |record: u64| (record - start) as usize;
-        let rows = Vec::from_iter(records.iter().map(|run| in_group(run.start)..in_group(run.end)));
-        let mut batches = without_panic(|| {
-            row_group::decode(file.file, footer, index, &projection.leaves, &rows).map_err(damaged)
-        })?;
-        let mut rows_left: usize = rows.iter().map(Range::len).sum();
-        while rows_left > 0 {
-            let (columns, count) = without_panic(|| {
-                let batch = batches.next().transpose().map_err(damaged)?;
-                let batch = batch.filter(|batch| (1..=rows_left).contains(&batch.num_rows()));
-                let batch = batch.ok_or_else(|| damaged("its pages and its footer disagree"))?;
-                let count = batch.num_rows();
-                let members = projection.members.iter();
-                let columns =
-                    members.map(|member| member.convert(batch.columns(), count, &self.parsing));
-                Ok((columns.collect::<Result<_, _>>().map_err(damaged)?, count))
-            })?;
-            rows_left -= count;
-            take(columns, count)?;
-        }
-        Ok(())
-    }
-
-    /// The batch of the records that have no failure. Each other one has its first column's error.
-    fn without_bad_records(&self, columns: Vec<Converted>, records: usize) -> Result<Decoded> {
-        let mut arrays = Vec::new();
-        let mut omitted = Vec::new();
-        for (column, field) in columns.into_iter().zip(self.schema.fields()) {
-            arrays.push(column.array);
-            omitted.extend(column.failures.into_iter().map(|failure| Omitted {
-                record: failure.index,
-                error: Some(failure.error.in_column(field.name())),
-            }));
-        }
-        let options = RecordBatchOptions::new().with_row_count(Some(records));
-        let rows = RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options);
-        let rows = rows.map_err(damaged)?;
-        if omitted.is_empty() {
-            return Ok(rows.into());
-        }
-        omitted.sort_by_key(|bad| bad.record);
-        omitted.dedup_by_key(|bad| bad.record);
-        let mut is_good = vec![true; records];
-        omitted.iter().for_each(|bad| is_good[bad.record] = false);
-        let rows = filter_record_batch(&rows, &BooleanArray::from(is_good));
-        Ok(Decoded { batch: rows.map_err(Error::failed)?.into(), records, omitted })
-    }
-
     /// The records as JSON objects of the decoded columns, with the values that the file has.
     fn to_json(&self, file: &BlockFile, numbers: &[u64]) -> Result<Vec<String>> {
         let footer = &self.parse(file)?.ok_or_else(changed)?.footer;
-        let fields = Projection::fields_in_file(&footer.schema, &self.table, self.schema.fields());
+        let declared = self.table.fields();
+        let fields = Projection::fields_in_file(&footer.schema, &declared, self.schema.fields());
         let projection = Projection::new(&footer.schema, file.path, &self.table, &fields);
-        let projection = projection.map_err(Error::failed)?;
-        let mut texts = Vec::new();
-        for numbers in numbers.chunk_by(|&a, &b| footer.row_group_of(a) == footer.row_group_of(b)) {
-            let records = Vec::from_iter(numbers.iter().map(|&number| number..number + 1));
-            self.scan(file, footer, &projection, &records, &mut |columns, count| {
-                let columns =
-                    Vec::from_iter(columns.iter().map(|column| arrays::to_values(&column.array)));
-                for index in 0..count {
-                    let row = Row::from_iter(columns.iter().map(|column| column[index].clone()));
-                    let mut text = Vec::new();
-                    json::write_row(&row, &fields, false, &mut text);
-                    texts.push(String::from_utf8_lossy(&text).into_owned());
-                }
-                Ok(())
-            })?;
-        }
-        Ok(texts)
+        let scan = Scan {
+            footer,
+            projection: &projection.map_err(Error::failed)?,
+            parsing: &self.parsing,
+        };
+        scan.to_json(|_| Ok(Arc::new(file.file.try_clone()?)), numbers, &fields)
     }
-}
-
-/// The error for a file that no longer has the records that were planned.
-fn changed() -> Error {
-    Error::stale_input("the file has changed since its row groups were listed")
 }
 
 impl Decoder for ParquetReader {
@@ -206,12 +120,13 @@ impl BlockReader for ParquetReader {
         let fields = self.schema.fields();
         let lacking = projection.in_folders.iter().copied();
         let folders = FolderValues::parse(file.path, fields, lacking, &self.parsing)?;
-        self.scan(file, footer, projection, &[records], &mut |mut columns, count| {
+        let scan = Scan { footer, projection, parsing: &self.parsing };
+        scan.run(Arc::new(file.file.try_clone()?), &[records], &mut |mut columns, count| {
             for (at, value) in folders.iter() {
                 columns[*at] =
                     arrays::to_array(&vec![value; count], fields[*at].data_type()).into();
             }
-            emit(self.without_bad_records(columns, count)?)
+            emit(without_bad_records(&self.schema, columns, count)?)
         })
     }
 

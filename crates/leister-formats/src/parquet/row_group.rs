@@ -9,8 +9,7 @@ use parquet::errors::Result;
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMetaData};
 use parquet::file::page_index::index_reader::decode_offset_index;
 use parquet::file::page_index::offset_index::PageLocation;
-use parquet::file::reader::{ChunkReader, Length, SerializedPageReader};
-use std::fs::File;
+use parquet::file::reader::{ChunkReader, SerializedPageReader};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -29,8 +28,8 @@ pub(super) fn decoded_bytes(group: &RowGroupMetaData, leaves: &[usize]) -> u64 {
 }
 
 /// Starts to decode the `rows` of the row group at `index`, which count from its start and rise.
-pub(super) fn decode(
-    file: &File,
+pub(super) fn decode<R: ChunkReader + 'static>(
+    file: Arc<R>,
     footer: &Footer,
     index: usize,
     leaves: &[usize],
@@ -46,7 +45,7 @@ pub(super) fn decode(
     let end = rows.last().map_or(0, |last| last.end);
     let selection = RowSelection::from_consecutive_ranges(rows.iter().cloned(), end);
     let pages = RowGroupPages {
-        file: Arc::new(file.try_clone()?),
+        file,
         metadata: &footer.metadata,
         group,
         skips_rows: selection.skipped_row_count() > 0,
@@ -55,14 +54,14 @@ pub(super) fn decode(
 }
 
 /// The pages of one row group.
-struct RowGroupPages<'a> {
-    file: Arc<File>,
+struct RowGroupPages<'a, R> {
+    file: Arc<R>,
     metadata: &'a ParquetMetaData,
     group: &'a RowGroupMetaData,
     skips_rows: bool,
 }
 
-impl RowGroupPages<'_> {
+impl<R: ChunkReader> RowGroupPages<'_, R> {
     /// The places of a chunk's pages, if the file has a page index.
     fn page_locations(&self, chunk: &ColumnChunkMetaData) -> Option<Vec<PageLocation>> {
         let range = chunk.offset_index_range().filter(|range| range.end <= self.file.len())?;
@@ -71,7 +70,7 @@ impl RowGroupPages<'_> {
     }
 }
 
-impl RowGroups for RowGroupPages<'_> {
+impl<R: ChunkReader + 'static> RowGroups for RowGroupPages<'_, R> {
     fn num_rows(&self) -> usize {
         self.group.num_rows() as usize
     }
