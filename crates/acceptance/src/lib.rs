@@ -17,6 +17,7 @@ pub mod process;
 pub mod s3;
 pub mod sample_files;
 pub mod sandbox;
+pub mod seaweedfs;
 pub mod servers;
 pub mod traffic;
 pub mod zookeeper;

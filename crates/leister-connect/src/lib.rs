@@ -28,6 +28,8 @@ mod database;
 mod digest;
 #[cfg(feature = "http")]
 pub mod http;
+#[cfg(feature = "iceberg")]
+pub mod iceberg;
 #[cfg(feature = "kafka")]
 pub mod kafka;
 #[cfg(feature = "memcached")]

@@ -22,6 +22,7 @@ mod golden;
 mod group_windows;
 mod history;
 mod http_sink;
+mod iceberg;
 mod job_tests;
 mod kafka;
 mod kafka_topic_changes;

@@ -26,13 +26,15 @@
 //! that shows its output is repeated until it matches.
 //!
 //! `localhost:9092` and `localhost:5432` are replaced by a Kafka broker and a PostgreSQL server
-//! that the test starts, and `8080` by a free port.
+//! that the test starts, and `8080` by a free port. `localhost:8181` and `localhost:8333` are an
+//! Iceberg catalog and its storage. A page that names them has `AWS_*` keys, and PyIceberg.
 
 use crate::LEISTER;
 use leister_acceptance::kafka::Broker;
 use leister_acceptance::process::{Ended, Process};
 use leister_acceptance::sandbox::Sandbox;
-use leister_acceptance::servers::{Kind, Server, free_port, program};
+use leister_acceptance::seaweedfs::{ACCESS_KEY, SeaweedFs};
+use leister_acceptance::servers::{Kind, PASSWORD, Server, free_port, program};
 use leister_acceptance::{PATIENCE, ms, sorted};
 use std::collections::BTreeSet;
 use std::fs;
@@ -45,6 +47,9 @@ const INTERNALS: [&str; 3] = ["docs/architecture.md", "docs/formats.md", "docs/p
 
 const KAFKA_ADDRESS: &str = "localhost:9092";
 const POSTGRES_ADDRESS: &str = "localhost:5432";
+const POSTGRES_OPTIONS: &str = "'hostname' = 'localhost', 'port' = '5432'";
+const CATALOG_ADDRESS: &str = "localhost:8181";
+const S3_ADDRESS: &str = "localhost:8333";
 const HTTP_PORT: &str = "8080";
 
 fn checkout() -> PathBuf {
@@ -178,6 +183,7 @@ struct Reader {
     broker: Option<Broker>,
     topics: BTreeSet<String>,
     postgres: Option<Server>,
+    lake: Option<&'static SeaweedFs>,
     http_port: u16,
     /// The SQL of the page's `tables` block.
     tables: String,
@@ -191,13 +197,20 @@ impl Reader {
         if let Some(server) = &postgres {
             server.ask("CREATE DATABASE shop");
         }
+        let sandbox = Sandbox::default();
+        if names(CATALOG_ADDRESS) {
+            fs::create_dir(sandbox.path(".bin")).unwrap();
+            std::os::unix::fs::symlink(program("python-with-readers"), sandbox.path(".bin/python"))
+                .unwrap();
+        }
         Self {
             background: None,
-            sandbox: Sandbox::default(),
+            sandbox,
             // A shared broker would not do, since the pages give their topics fixed names.
             broker: names(KAFKA_ADDRESS).then(Broker::emulator),
             topics: BTreeSet::new(),
             postgres,
+            lake: names(CATALOG_ADDRESS).then(SeaweedFs::shared),
             http_port: free_port(),
             tables: String::new(),
         }
@@ -213,6 +226,12 @@ impl Reader {
             }
             if let Some(server) = &self.postgres {
                 part = part.replace(POSTGRES_ADDRESS, &server.address());
+                let own = format!("'hostname' = '127.0.0.1', 'port' = '{}'", server.port());
+                part = part.replace(POSTGRES_OPTIONS, &own);
+            }
+            if let Some(lake) = self.lake {
+                part = part.replace(CATALOG_ADDRESS, &lake.catalog_address());
+                part = part.replace(S3_ADDRESS, &lake.s3_address());
             }
             part
         });
@@ -314,6 +333,13 @@ impl Reader {
     fn start(&self, command: &str) -> Process {
         let mut programs = vec![PathBuf::from(LEISTER)];
         programs.extend(self.postgres.is_some().then(|| program("psql")));
+        let mut keys = Vec::new();
+        if self.lake.is_some() {
+            programs.push(self.sandbox.path(".bin/python"));
+            keys.extend([("AWS_ACCESS_KEY_ID", ACCESS_KEY), ("AWS_SECRET_ACCESS_KEY", PASSWORD)]);
+            keys.extend([("AWS_REGION", "us-east-1"), ("AWS_DEFAULT_REGION", "us-east-1")]);
+            keys.push(("AWS_EC2_METADATA_DISABLED", "true"));
+        }
         let folders = programs.iter().map(|program| program.parent().unwrap().to_owned());
         let inherited = std::env::var_os("PATH").unwrap_or_default();
         let path = std::env::join_paths(folders.chain(std::env::split_paths(&inherited))).unwrap();
@@ -326,6 +352,7 @@ impl Reader {
                 .env("PATH", path)
                 .env("HOME", self.sandbox.path(""))
                 .env("PGUSER", "leister")
+                .envs(keys)
                 .stdin(Stdio::null()),
         )
     }

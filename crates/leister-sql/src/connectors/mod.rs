@@ -4,6 +4,7 @@ mod database;
 pub(crate) mod datagen;
 pub(crate) mod filesystem;
 mod http;
+mod iceberg;
 mod kafka;
 pub(crate) mod print;
 
@@ -28,6 +29,7 @@ impl Default for Connectors {
         connectors.register("datagen", datagen::open);
         connectors.register("filesystem", filesystem::open);
         connectors.register("http", http::open);
+        connectors.register("iceberg", iceberg::open);
         connectors.register("jdbc", database::open_jdbc);
         connectors.register("kafka", kafka::open);
         connectors.register("print", print::open);

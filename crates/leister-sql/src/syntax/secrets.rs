@@ -11,8 +11,17 @@ use std::ops::Range;
 const MAX_SECRET_BYTES: usize = 1 << 20;
 
 /// An option can hold secrets if its key has one of these in it, or is `url`.
-const SECRET_KEYS: [&str; 8] =
-    ["access-key", "api-key", "jaas.config", "key.pem", "password", "secret", "token", "username"];
+const SECRET_KEYS: [&str; 9] = [
+    "access-key",
+    "api-key",
+    "credential",
+    "jaas.config",
+    "key.pem",
+    "password",
+    "secret",
+    "token",
+    "username",
+];
 
 /// Where the secrets are in a string, each from its `${` to its `}`.
 pub(crate) type Secrets = Vec<Range<usize>>;
@@ -24,7 +33,8 @@ pub(super) fn is_secret(name: &str) -> bool {
 
 /// Whether all of the value of the option or setting `key` can be a secret.
 pub(crate) fn may_hold_secrets(key: &str) -> bool {
-    key.starts_with("headers.") || SECRET_KEYS.iter().any(|word| key.contains(word))
+    ["header.", "headers."].iter().any(|start| key.starts_with(start))
+        || SECRET_KEYS.iter().any(|word| key.contains(word))
 }
 
 /// The error for a secret anywhere but in a table's option.
