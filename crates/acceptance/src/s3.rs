@@ -4,21 +4,29 @@ use crate::process::Process;
 use crate::sandbox::Sandbox;
 use crate::servers::{PASSWORD, free_port, host, program};
 use crate::wait_until;
+use leister::s3::Client;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::process::Command;
+use std::sync::OnceLock;
 
 /// A running MinIO, with the one bucket `bucket`. Dropping it stops it.
 pub struct S3 {
     port: u16,
     process: Option<Process>,
     files: Sandbox,
+    client: OnceLock<Client>,
 }
 
 impl S3 {
     /// Starts MinIO, and waits until it serves.
     pub fn start() -> Self {
-        let mut this = Self { port: free_port(), process: None, files: Sandbox::default() };
+        let mut this = Self {
+            port: free_port(),
+            process: None,
+            files: Sandbox::default(),
+            client: OnceLock::new(),
+        };
         std::fs::create_dir_all(this.files.path("data/bucket")).unwrap();
         this.restart();
         this
@@ -68,6 +76,38 @@ impl S3 {
             ("AWS_ACCESS_KEY_ID", "leister".into()),
             ("AWS_SECRET_ACCESS_KEY", PASSWORD.into()),
         ]
+    }
+
+    /// The options that give a table its address and keys.
+    pub fn options(&self) -> String {
+        let [endpoint, key, secret] = self.variables().map(|(_, value)| value);
+        format!(
+            "'s3.endpoint' = '{endpoint}', 's3.access-key' = '{key}', 's3.secret-key' = '{secret}'"
+        )
+    }
+
+    /// A client of the bucket.
+    pub fn client(&self) -> &Client {
+        let settings = self.variables().map(|(name, value)| (name.to_lowercase(), value));
+        self.client.get_or_init(|| Client::open("bucket", settings.into()).unwrap())
+    }
+
+    /// Writes an object.
+    pub fn put(&self, key: &str, content: impl Into<Vec<u8>>) {
+        self.client().put(key, content.into()).unwrap();
+    }
+
+    /// The first 1,000 keys that start with `prefix`.
+    pub fn keys(&self, prefix: &str) -> Vec<String> {
+        let page = self.client().list(prefix, true, None).unwrap();
+        page.objects.into_iter().map(|object| object.key).collect()
+    }
+
+    /// The objects below `folder` that are not hidden, joined in order.
+    pub fn output(&self, folder: &str) -> String {
+        let keys = self.keys(&format!("{folder}/")).into_iter().filter(|key| !key.contains("/."));
+        let text = |key: String| self.client().get(&key).unwrap().unwrap_or_default().into();
+        keys.map(|key| String::from_utf8(text(key)).unwrap()).collect()
     }
 
     /// The URL of a changelog in the bucket, with the address and the keys as settings.

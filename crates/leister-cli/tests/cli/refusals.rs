@@ -187,8 +187,8 @@ const MISTAKES: &[(&str, &str)] = &[
         "did you mean path?",
     ),
     (
-        "CREATE TABLE t (n INT) WITH ('connector' = 'filesystem', 'path' = ^'s3://a')",
-        "s3:// is not supported",
+        "CREATE TABLE t (n INT) WITH ('connector' = 'filesystem', 'path' = ^'gs://a')",
+        "gs:// is not supported",
     ),
     (
         "CREATE TABLE t (n INT) WITH ('connector' = 'stdin', 'format' = 'csv', ^'csv.heder' = \

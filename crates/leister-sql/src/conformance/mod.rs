@@ -61,6 +61,11 @@ pub trait SinkFixture {
 
     /// The rows that a reader sees now in the table that was made last, in any order.
     fn rows(&mut self) -> Result<Vec<TestRow>>;
+
+    /// The columns of the table's `PARTITIONED BY` in [`check_sink`], if it has one.
+    fn partitioned_by(&self) -> Option<&str> {
+        None
+    }
 }
 
 /// Checks that a source gives each row once. `register` adds the connector or format under test to
@@ -83,7 +88,9 @@ pub fn check_source(register: impl Fn(Sql) -> Sql, fixture: &mut impl SourceFixt
 pub fn check_sink(register: impl Fn(Sql) -> Sql, fixture: &mut impl SinkFixture) -> Result<()> {
     for_each_point(|point| {
         let memory = Memory::default();
-        let job = job(&fixture.create()?, "", "INSERT INTO tested SELECT * FROM memory");
+        let layout = fixture.partitioned_by().map(|columns| format!(") PARTITIONED BY ({columns}"));
+        let insert = "INSERT INTO tested SELECT * FROM memory";
+        let job = job(&fixture.create()?, &layout.unwrap_or_default(), insert);
         let mut trial = Trial::new(memory.register(register(job)), point)?;
         for round in ROUNDS {
             memory.append(test_rows(round.clone()));
@@ -131,9 +138,10 @@ fn for_each_point(mut trial: impl FnMut(Point) -> Result<()>) -> Result<()> {
     })
 }
 
-fn job(options: &str, key: &str, insert: &str) -> Sql {
+/// `more` goes between the last column and the closing bracket.
+fn job(options: &str, more: &str, insert: &str) -> Sql {
     Sql::new(format!(
-        "CREATE TABLE tested (id BIGINT, note STRING{key}) WITH ({options});
+        "CREATE TABLE tested (id BIGINT, note STRING{more}) WITH ({options});
          CREATE TABLE memory (id BIGINT, note STRING) WITH ('connector' = '{}');
          {insert}",
         memory::NAME

@@ -14,7 +14,9 @@ pub(crate) use sink_input::{Upserts, keep_last_rows};
 use arrow::array::RecordBatch;
 use jiff::tz::TimeZone;
 use leister::{Guarantee, Result, Stream, Topology};
+use leister_formats::data::Value;
 use leister_formats::{Batch, Container, Formats, NamedFormat, Options, TableError, TableSchema};
+use std::sync::Arc;
 
 /// The table that a connector is opened for.
 #[derive(Clone, Copy, Debug)]
@@ -88,6 +90,29 @@ pub struct Scan<'a> {
     /// Whether the result depends on the order of the rows. If the source can, it should then read
     /// its partitions one after another, always in the same order.
     pub in_order: bool,
+    /// For a table with `PARTITIONED BY`: which partitions the job's queries can use. The source may
+    /// leave the others out, and must read them if a later run wants them.
+    pub partition_filter: Option<&'a PartitionFilter>,
+}
+
+type MayMatch = dyn Fn(&[Option<Value>]) -> bool + Send + Sync;
+
+/// The conditions that a job's queries have on the partition columns of one table.
+#[derive(Clone)]
+pub struct PartitionFilter(pub(crate) Arc<MayMatch>);
+
+impl PartitionFilter {
+    /// Whether the job may use a row that has these values, in the order of `PARTITIONED BY`. `None`
+    /// stands for a value that is not known.
+    pub fn may_match(&self, values: &[Option<Value>]) -> bool {
+        self.0(values)
+    }
+}
+
+impl std::fmt::Debug for PartitionFilter {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("PartitionFilter")
+    }
 }
 
 impl std::fmt::Debug for Scan<'_> {

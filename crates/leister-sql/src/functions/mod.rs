@@ -15,7 +15,7 @@ pub(crate) mod cast;
 mod collections;
 mod comparisons;
 mod compiled;
-mod date_patterns;
+pub(crate) mod date_patterns;
 mod date_text;
 mod dates;
 mod encodings;

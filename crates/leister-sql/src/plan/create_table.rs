@@ -47,7 +47,11 @@ pub(super) fn plan(
     // The connector has the name that was written, since its options may default to that.
     let schema = TableSchema { name: label.to_owned(), ..schema };
     let updates = connector.source().is_some_and(|source| source.has_changes());
-    let decoding = meaning::decoding_options(&options);
+    let mut decoding = meaning::decoding_options(&options);
+    if connector.source().is_some() && !partition.is_empty() {
+        let names = Vec::from_iter(partition.iter().map(|name| name.value.as_str()));
+        decoding.insert("PARTITIONED BY".into(), names.join(", "));
+    }
     let stored = relation_of(&schema.name, &schema.columns, meaning::goes_by_place(&decoding));
     let mut columns = Columns::new(stored, columns, &extensions.functions, zone).at(name.span)?;
     let watermark = watermark

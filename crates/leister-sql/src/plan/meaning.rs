@@ -86,7 +86,10 @@ pub(super) fn decoding_options(options: &[Setting]) -> BTreeMap<String, String> 
     let is_format = |key: &str| key == "format" || key.ends_with(".format");
     let formats = options.iter().filter(|option| is_format(&option.key));
     let mut prefixes = Vec::from_iter(formats.map(|format| format!("{}.", format.value)));
-    prefixes.extend(["key.", "value.", "fields.", "table-name", "key-prefix"].map(str::to_owned));
+    prefixes.extend(
+        ["key.", "value.", "fields.", "table-name", "key-prefix", "partition.default-name"]
+            .map(str::to_owned),
+    );
     let decoding = options.iter().filter(|Setting { key, secrets, .. }| {
         // A sequence's end only says how many rows there are so far.
         let is_end = key.starts_with("fields.") && key.ends_with(".end");

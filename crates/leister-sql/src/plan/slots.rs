@@ -91,6 +91,6 @@ pub(super) fn call_of<'a>(name: &str, expr: &'a Expr) -> Option<&'a [Expr]> {
 }
 
 /// Whether `expr` calls a function that reads the wall clock, or one that draws a random value.
-pub(super) fn reads_clock(expr: &Expr) -> bool {
+pub(crate) fn reads_clock(expr: &Expr) -> bool {
     expr.exists(|part| Ok(Kernel::of(part).is_some_and(Kernel::reads_clock))).unwrap_or(true)
 }

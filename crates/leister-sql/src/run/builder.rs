@@ -10,6 +10,7 @@ use super::operators::{
     set_operation, table_changes, table_scan, top_n, union, versioned_table, watermark_assigner,
     window_aggregate,
 };
+use super::partition_pruning;
 use crate::connectors::datagen;
 use crate::data::Row;
 use crate::names::plain_name;
@@ -95,7 +96,15 @@ impl<'a> Builder<'a> {
                 let columns = self.nodes.columns(node, table);
                 let in_order =
                     self.nodes.takes_first_rows_of(node) || needs_order(&self.nodes.all, table);
-                let batches = table_scan::build(self.topology, name, table, &columns, in_order)?;
+                let filter = partition_pruning::filter(self.plan, &self.nodes, node, table)?;
+                let batches = table_scan::build(
+                    self.topology,
+                    name,
+                    table,
+                    &columns,
+                    in_order,
+                    filter.as_ref(),
+                )?;
                 let rows = watermark_assigner::build(
                     Records::Batches(batches),
                     &columns,

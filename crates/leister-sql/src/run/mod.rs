@@ -13,6 +13,7 @@ mod final_rows;
 mod input;
 mod operators;
 mod outputs;
+mod partition_pruning;
 mod state;
 mod value_size;
 

@@ -4,4 +4,4 @@ mod parts;
 mod read;
 mod write;
 
-pub(super) use parts::{Dialect, Pattern};
+pub(crate) use parts::{Dialect, Pattern};

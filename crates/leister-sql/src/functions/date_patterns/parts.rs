@@ -9,13 +9,13 @@ const WEEKDAYS: &str = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday
 
 /// Which of Java's two classes a function's pattern is for. A few letters differ between them.
 #[derive(Clone, Copy, PartialEq)]
-pub(in crate::functions) enum Dialect {
+pub(crate) enum Dialect {
     DateTimeFormatter,
     SimpleDateFormat,
 }
 
 /// A compiled pattern.
-pub(in crate::functions) struct Pattern {
+pub(crate) struct Pattern {
     pub(super) parts: Vec<Part>,
     pub(super) dialect: Dialect,
 }

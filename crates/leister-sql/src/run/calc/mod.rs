@@ -245,6 +245,12 @@ impl Calc {
             .map_err(|error| input_error(&error))
     }
 
+    /// Whether the calc's filters, which read no clock, drop `row` without an error.
+    pub fn drops(&self, row: Row) -> bool {
+        let results = self.evaluate(InputChunk::Rows(std::slice::from_ref(&row)), 0..1);
+        results.is_ok_and(|results| results.chunk.origins.is_empty())
+    }
+
     /// Runs the calc on a connector's batches, and traces each row of its output to its record.
     fn run_batches<U>(
         &self,

@@ -26,6 +26,7 @@ pub(crate) fn build(
     let key_states = if schema.key.is_empty() { &[] } else { states };
     let batches = table.source().map_err(Error::usage)?.read(&Scan {
         in_order: true,
+        partition_filter: None,
         topology,
         name,
         columns,

@@ -1,6 +1,6 @@
 //! Reading a table: its connector's batches, with their types and `NOT NULL` columns checked.
 
-use crate::connector::Scan;
+use crate::connector::{PartitionFilter, Scan};
 use crate::plan::relation::Table;
 use crate::run::chunk_of_batches::{expect_fields, origin_in_chunk};
 use arrow::array::{Array, BooleanArray};
@@ -10,15 +10,16 @@ use leister::{ChunkOutput, Error, Result, Stream, Topology};
 use leister_formats::Batch;
 
 /// Adds the spout of a table that only appends. Its batches have the `columns` at these indexes.
-/// For `in_order`, see [`Scan`].
+/// For the rest, see [`Scan`].
 pub(crate) fn build(
     topology: &Topology,
     name: &str,
     table: &Table,
     columns: &[usize],
     in_order: bool,
+    partition_filter: Option<&PartitionFilter>,
 ) -> Result<Stream<Batch>> {
-    let scan = Scan { topology, name, columns, key_states: &[], in_order };
+    let scan = Scan { topology, name, columns, key_states: &[], in_order, partition_filter };
     let batches = table.source().map_err(Error::usage)?.read(&scan)?;
     let required = (0..columns.len()).filter(|&at| table.schema.columns[columns[at]].not_null);
     let required = Vec::from_iter(required);
