@@ -236,7 +236,8 @@ fn many_objects_take_little_state_and_a_large_file_goes_up_in_parts() {
         s3.output(path)
     };
     let wide = job("n INT, x STRING", "SELECT n, REPEAT('x', 16000) FROM t", "wide");
-    let found: Vec<u32> = sorted(wide.lines().map(|line| line.split_once(',').unwrap().0.parse().unwrap()));
+    let found: Vec<u32> =
+        sorted(wide.lines().map(|line| line.split_once(',').unwrap().0.parse().unwrap()));
     assert_eq!(found, Vec::<u32>::from_iter(0..1100));
     assert!(s3.client().head("wide/o-00000001.csv").unwrap().unwrap().etag.ends_with("-2"));
     // The names alone would take 220 KB.
