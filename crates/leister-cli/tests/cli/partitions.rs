@@ -208,6 +208,20 @@ fn the_end_of_the_input_marks_every_partition_unless_more_is_to_come() {
 }
 
 #[test]
+fn a_success_file_that_waits_for_the_clock_needs_no_more_input() {
+    let sandbox = Sandbox::default();
+    sandbox.write("t", "1,a\n");
+    let more = format!("{SUCCESS}, 'sink.partition-commit.delay' = '300 ms'");
+    let sql = table("t", "n INT, r STRING", "", "csv", "")
+        + &table("o", "n INT, r STRING", "r", "csv", &more)
+        + "INSERT INTO o SELECT * FROM t";
+    sandbox.write("job.sql", sql);
+    let _job = Process::start(&sandbox, LEISTER, "run job.sql --follow --roll-interval 10ms");
+    wait_until("the partition is marked", || sandbox.path("o/r=a/_SUCCESS").exists());
+    assert_eq!(sandbox.output("o/r=a"), "1\n");
+}
+
+#[test]
 fn ten_thousand_partitions_need_few_open_files_and_little_memory() {
     let sandbox = Sandbox::default();
     sandbox.write("t", String::from_iter((0..30_000).map(|n| format!("{n},{}\n", n % 10_000))));
@@ -246,8 +260,14 @@ fn files_that_a_reader_has_taken_do_not_come_back_and_an_older_state_is_refused(
     assert_eq!(rows(&sandbox, "o"), ["r=a 2"]);
     leister(&sandbox, "run job.sql --state old").expect(2, &["ahead of the job's state"]);
     leister(&sandbox, "run job.sql --state new").expect(2, &["already holds \"r=a\""]);
-    sandbox.append("t", format!("3,{}\n", "x".repeat(300)));
-    run(&sandbox, &sql, "").expect(1, &["t:3", "over 255 bytes"]);
+    sandbox.write("o/r=a/o-00000003.csv", "another's\n");
+    sandbox.append("t", "3,a\n");
+    run(&sandbox, &sql, "").expect(2, &["o-00000003.csv: there is another file"]);
+    sandbox.rename("o/r=a/o-00000003.csv", "another");
+    run(&sandbox, &sql, "").expect(0, &[]);
+    assert_eq!(rows(&sandbox, "o"), ["r=a 2", "r=a 3"]);
+    sandbox.append("t", format!("4,{}\n", "x".repeat(300)));
+    run(&sandbox, &sql, "").expect(1, &["t:4", "over 255 bytes"]);
 }
 
 #[test]

@@ -3,10 +3,12 @@
 use crate::partitions::lake;
 use crate::{LEISTER, leister, lines, run, table};
 use leister::Result;
+use leister_acceptance::cluster::Cluster;
 use leister_acceptance::process::Process;
 use leister_acceptance::s3::S3;
 use leister_acceptance::sandbox::Sandbox;
 use leister_acceptance::servers::PASSWORD;
+use leister_acceptance::zookeeper::ZooKeeper;
 use leister_acceptance::{sorted, wait_until};
 use leister_sql::conformance::{SinkFixture, SourceFixture, TestRow, check_sink, check_source};
 use std::io::Write;
@@ -154,7 +156,10 @@ fn parquet_from_pyarrow_is_read_pruned_and_read_again_after_an_edit() {
     assert_eq!(sandbox.output("o"), "a/b c,898\neast,897\nnone,899\n");
     s3.client().delete(&s3.keys("in/region=east/")).unwrap();
     job("MIN(id)", "region <> 'west'").expect(2, &["1 of the objects", "no longer there"]);
-    job("MAX(id)", "region IS NULL OR region <> 'north'").expect(2, &["no longer there"]);
+    leister(&sandbox, "run job.sql --state state --fresh").expect(0, &[]);
+    let all = in_s3(&s3, "t (id BIGINT)", "in", "parquet") + "SELECT COUNT(*) FROM t";
+    sandbox.write("all.sql", all);
+    leister(&sandbox, "run all.sql").expect(1, &["in/region=west/damaged.parquet", "cut short"]);
 }
 
 #[test]
@@ -249,4 +254,27 @@ fn many_objects_take_little_state_and_a_large_file_goes_up_in_parts() {
     assert!(stored < 150_000, "{stored} bytes");
     // The first page of the listing ends in a folder that is left out.
     assert_eq!(job("n INT", "SELECT n FROM t WHERE p = 1", "few"), numbers(1050..1100));
+}
+
+#[test]
+fn a_cluster_reads_and_writes_s3_when_its_leader_is_killed() {
+    let args = "run job.sql --workers 1 --batch-size 300";
+    let mut cluster = Cluster::new(LEISTER, args, ZooKeeper::start(500));
+    let s3 = &cluster.s3;
+    with_python(s3, &["write", "s3://bucket/blocks", "600"]);
+    s3.put("text/b.gz", gzip(&numbers(600..2000)));
+    let sql = in_s3(s3, "t (id BIGINT)", "text", "csv")
+        + &in_s3(s3, "b (id BIGINT)", "blocks", "parquet")
+        + &in_s3(s3, "o (id BIGINT, p BIGINT) PARTITIONED BY (p)", "out", "csv")
+        + "INSERT INTO o SELECT id, MOD(id, 2) FROM (SELECT * FROM t UNION ALL SELECT * FROM b)";
+    cluster.sandbox.write("job.sql", sql);
+    (0..2).for_each(|number| cluster.start(number, "--follow --roll-interval 50ms"));
+    cluster.settle(&[0, 1], 0);
+    cluster.s3.put("text/c", numbers(2000..5000));
+    let rows = |cluster: &Cluster| cluster.s3.output("out").lines().count();
+    cluster.wait_until("the new object is begun", || rows(&cluster) > 2000);
+    assert!(cluster.take(cluster.leader(&[0, 1])).kill().was_killed());
+    cluster.s3.put("text/a", numbers(5000..6000));
+    cluster.wait_until("all is published", || rows(&cluster) >= 6000);
+    assert!(lines(&cluster.s3.output("out")) == lines(&numbers(0..6000)));
 }

@@ -20,6 +20,8 @@ const HIVE_NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 const MAX_JUDGED_FOLDERS: usize = 50_000;
 /// The longest name that a folder can have on a disk.
 const MAX_NAME_BYTES: usize = 255;
+/// The limit for all the names of a partition, which leaves room in S3's keys of 1,024 bytes.
+const MAX_PATH_BYTES: usize = 700;
 
 /// Says whether a folder may hold rows that the job wants.
 pub(super) type FolderFilter = Box<dyn Fn(&Path) -> bool + Send + Sync>;
@@ -155,10 +157,11 @@ impl Partitions {
                 let spelt = folder.split_off(value_start);
                 folder.extend(percent_decode(spelt.as_bytes()).map(percent_encode_byte));
             }
-            if folder.len() - start > MAX_NAME_BYTES {
+            if folder.len() - start > MAX_NAME_BYTES || folder.len() > MAX_PATH_BYTES {
                 return Err(Error::input(format!(
-                    "column {:?}: the folder {} would have a name of over {MAX_NAME_BYTES} bytes; \
-                     shorten the value, or partition by another column",
+                    "column {:?}: the folder {} would have a name of over {MAX_NAME_BYTES} bytes, \
+                     or {MAX_PATH_BYTES} with those above it; shorten the value, or partition by \
+                     another column",
                     column.name,
                     text::quote(&folder[start..])
                 )));

@@ -4,7 +4,7 @@ use super::store::{Fill, Store};
 use leister::{Error, ErrorKind, Result};
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
 pub(in super::super) struct Folder {
@@ -38,6 +38,13 @@ fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 
 fn sync_folder_of(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
+}
+
+/// Whether two files have the same bytes.
+fn is_same(one: &Path, other: &Path) -> io::Result<bool> {
+    let bytes =
+        |path| Ok::<_, io::Error>(BufReader::new(File::open(path)?).bytes().map_while(Result::ok));
+    Ok(bytes(one)?.eq(bytes(other)?))
 }
 
 impl Folder {
@@ -101,7 +108,9 @@ impl Store for Folder {
         }
         let draft = format!("{name}.draft");
         self.write(&draft, &|file| self.with(&draft, |_| file.write_all(&bytes)))?;
-        self.rename(&draft, name)
+        self.with(name, |path| {
+            fs::rename(self.root.join(draft), path).and_then(|()| sync_folder_of(path))
+        })
     }
 
     fn remove(&self, names: &[String]) -> Result<()> {
@@ -130,6 +139,14 @@ impl Store for Folder {
     fn rename(&self, from: &str, to: &str) -> Result<()> {
         if !self.exists(from)? {
             return Ok(());
+        }
+        // A process that has been replaced may have published the same file.
+        if self.exists(to)? && !self.with(to, |path| is_same(&self.root.join(from), path))? {
+            return Err(Error::usage(format!(
+                "{}: there is another file of this name already; remove it, or if the disk ignores \
+                 letter case, partition by values that differ in more than that",
+                self.root.join(to).display()
+            )));
         }
         self.with(to, |path| {
             self.create_folders(path)?;
