@@ -249,7 +249,11 @@ impl JobMetadata {
         self.rename_spouts(&catalog);
         if let Some(Shadows { positions, times, timer_states }) = shadows {
             for (spout, positions) in positions {
-                // Only a new spout goes on from its shadow's positions.
+                // Only a spout that is new, or has begun anew, goes on from its shadow's positions.
+                let recomputation = self.catalog.recomputation.as_ref();
+                if recomputation.is_some_and(|own| own.spouts.get(&spout) == Some(&None)) {
+                    self.positions.remove(&spout);
+                }
                 self.positions.entry(spout).or_insert(positions);
             }
             self.times.extend(times);

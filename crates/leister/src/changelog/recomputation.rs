@@ -21,8 +21,8 @@ pub(crate) struct Recomputation {
     /// The sinks that the old job does not have.
     pub new_sinks: BTreeSet<String>,
     /// The spouts that have a shadow, each with the stored spout whose positions end its history. A
-    /// new spout has none, and is read to its present end. If the job itself must read all of it, it
-    /// has its own name, under which no positions are stored.
+    /// new spout, or one that begins anew, has none, and is read to its present end. If the job itself
+    /// must read all of a new one, it has its own name, under which no positions are stored.
     pub spouts: BTreeMap<String, Option<String>>,
     /// The locations of the spouts and sinks that the old job does not have.
     pub locations: BTreeMap<String, String>,

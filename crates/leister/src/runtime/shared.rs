@@ -64,6 +64,24 @@ impl CommittedState for Shared {
         }
     }
 
+    fn value(&self, state: &str, row: &[u8]) -> Result<Option<Vec<u8>>> {
+        let mut value = Vec::new();
+        Ok(self.whole_view().get(self.state_id(state)?, row, &mut value)?.then_some(value))
+    }
+
+    fn has_state(&self, state: &str) -> bool {
+        self.state_id(state).is_ok()
+    }
+
+    // The metadata moves before its commit is synced, and the view only afterwards.
+    fn durable_positions(&self, spout: &str) -> Option<Positions> {
+        let changelog = self.storage.changelog();
+        let txid = changelog.metadata().txid;
+        let positions = changelog.metadata().positions.get(spout).cloned().unwrap_or_default();
+        drop(changelog);
+        (self.storage.view().txid >= txid).then_some(positions)
+    }
+
     fn is_rereading(&self) -> bool {
         self.storage.changelog().metadata().rewinds.is_unordered
     }

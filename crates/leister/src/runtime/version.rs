@@ -55,7 +55,7 @@ impl Version {
 
     /// The context of the spout named `name`. A shadow has that of its real spout.
     pub(super) fn spout_context(&self, name: &str) -> SpoutContext {
-        let Options { follow, keep_open, rehearses, fresh, .. } = self.options;
+        let Options { follow, keep_open, rehearses, fresh, is_only_run, .. } = self.options;
         let sinks = self.dataflow.parts.sinks.iter().map(|sink| sink.part.location());
         let locations = sinks.chain(self.options.changelog.iter().map(ToString::to_string));
         SpoutContext {
@@ -64,7 +64,10 @@ impl Version {
             keep_open,
             rehearses,
             fresh,
+            is_only_run,
+            is_shadow: original_of(name).is_some(),
             buffer_bytes: self.spout_buffer_bytes,
+            memory_bytes: self.options.memory_bytes(),
             state: None,
             own_folders: self.own_folders.clone(),
             own_urls: locations.filter(|location| location.contains("://")).collect(),

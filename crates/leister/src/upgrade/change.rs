@@ -93,7 +93,7 @@ impl<'a> Change<'a> {
     /// Whether all the spouts with these indexes have their whole history.
     pub fn has_history(&self, spouts: impl IntoIterator<Item = usize>) -> Result<bool> {
         for spout in spouts {
-            if matches!(self.history(spout)?, History::Gone(_)) {
+            if !matches!(self.history(spout)?, History::Whole { .. }) {
                 return Ok(false);
             }
         }

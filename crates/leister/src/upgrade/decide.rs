@@ -119,10 +119,13 @@ impl Change<'_> {
             Some(by_states) if self.has_begun(&by_states) => by_states,
             Some(by_states) if !wants_history || !self.has_history(spouts.clone())? => by_states,
             _ => {
-                for spout in spouts {
-                    self.check_history(spout, &by_history.recomputation, refusals)?;
+                // Kept states stand in for a history that has gone, as far as they can.
+                let is_whole = self.has_history(spouts)?;
+                let scope = if is_whole { by_history } else { self.scope_by_both(changed)? };
+                for spout in self.request.dataflow.spouts_among(&scope.nodes) {
+                    self.check_history(spout, &scope.recomputation, refusals)?;
                 }
-                by_history
+                scope
             }
         };
         for (node, state) in &self.parts.external_nodes {
@@ -155,8 +158,10 @@ impl Change<'_> {
         recomputation: &Recomputation,
         refusals: &mut Refusals,
     ) -> Result<()> {
-        if let History::Gone(why) = self.history(spout)? {
-            let name = &self.parts.spouts[spout].name;
+        let name = &self.parts.spouts[spout].name;
+        if let History::Gone(why) | History::CurrentRows(why) = self.history(spout)?
+            && recomputation.spouts.get(name) != Some(&None)
+        {
             let what = recomputation.describe();
             let reason = format!("{what} must be computed from all of {name:?}, but {why}");
             refusals.add(name, reason, Remedy::FromNow);

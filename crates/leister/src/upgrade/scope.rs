@@ -9,7 +9,10 @@ use super::walk::Nodes;
 use crate::changelog::catalog::owner_of;
 use crate::changelog::identity::StateIdentity;
 use crate::changelog::recomputation::Recomputation;
+use crate::connector::spout::History;
 use crate::dataflow::Dataflow;
+use crate::dataflow::stage::Source;
+use crate::error::Result;
 use crate::event_time::watermarks::Measure;
 use crate::state::dead_letters::SINK_PREFIX;
 use std::collections::{BTreeMap, BTreeSet};
@@ -33,6 +36,22 @@ pub(super) fn nodes_of(dataflow: &Dataflow, recomputation: &Recomputation) -> No
     dataflow.upstream(&targets, &cuts.map(|feed| feed.node).collect())
 }
 
+/// The node of the spout with this index, and all nodes that it feeds.
+fn fed_by(dataflow: &Dataflow, spout: usize) -> Nodes {
+    let stages = dataflow.stages.iter();
+    let own = stages.filter(|stage| matches!(stage.source, Source::Spout(at) if at == spout));
+    dataflow.downstream(&own.map(|stage| stage.node).collect())
+}
+
+/// Whether the changes of a spout only keep a table current in which a stream looks rows up. If they
+/// were passed on too, the step that keeps their rows would offer those to a recomputation.
+fn is_only_looked_up(dataflow: &Dataflow, spout: usize) -> bool {
+    let streams = dataflow.parts.loaded_first.iter().filter(|&&(table, _)| table == spout);
+    let joined = Nodes::from_iter(streams.flat_map(|&(_, stream)| fed_by(dataflow, stream)));
+    let alone = &fed_by(dataflow, spout) - &joined;
+    !joined.is_empty() && !dataflow.parts.result_feeds.iter().any(|feed| alone.contains(&feed.node))
+}
+
 impl Change<'_> {
     /// Whether any of the `changed` states, or a new sink, would miss records that have been read.
     pub fn misses_history(&self, changed: &BTreeSet<String>) -> bool {
@@ -45,15 +64,49 @@ impl Change<'_> {
 
     /// The recomputation of the `changed` states from the spouts' history.
     pub fn scope_by_history(&self, changed: &BTreeSet<String>) -> Scope {
-        self.scope(changed, false)
+        self.scope(changed, false, &BTreeSet::new())
     }
 
     /// The recomputation of the `changed` states from states that are kept, if those are enough.
     pub fn scope_by_states(&self, changed: &BTreeSet<String>) -> Option<Scope> {
-        Some(self.scope(changed, true)).filter(|scope| scope.recomputation.spouts.is_empty())
+        Some(self.scope(changed, true, &BTreeSet::new()))
+            .filter(|scope| scope.recomputation.spouts.is_empty())
     }
 
-    fn scope(&self, changed: &BTreeSet<String>, uses_states: bool) -> Scope {
+    /// The recomputation of the `changed` states from the states that are kept, and for the rest
+    /// from the spouts: from their history, or else from their current rows.
+    pub fn scope_by_both(&self, changed: &BTreeSet<String>) -> Result<Scope> {
+        let dataflow = self.request.dataflow;
+        // An old output that is appended to would miss the changes that a new start passes over.
+        let is_old = |sink: &String| !self.is_new(sink) && !sink.starts_with(SINK_PREFIX);
+        let mut old_outputs = dataflow.appended_sinks(is_old);
+        old_outputs.extend(self.parts.external_nodes.keys());
+        let mut appending = dataflow.spouts_among(&dataflow.upstream(&old_outputs, &Nodes::new()));
+        appending.retain(|&spout| !is_only_looked_up(dataflow, spout));
+        let mut restarted = BTreeSet::new();
+        loop {
+            let scope = self.scope(changed, true, &restarted);
+            let count = restarted.len();
+            for spout in dataflow.spouts_among(&scope.nodes) {
+                if !appending.contains(&spout)
+                    && matches!(self.history(spout)?, History::CurrentRows(_))
+                {
+                    restarted.insert(spout);
+                }
+            }
+            if restarted.len() == count {
+                return Ok(scope);
+            }
+        }
+    }
+
+    /// The spouts with the indexes `restarted` are read as if they were new.
+    fn scope(
+        &self,
+        changed: &BTreeSet<String>,
+        uses_states: bool,
+        restarted: &BTreeSet<usize>,
+    ) -> Scope {
         let dataflow = self.request.dataflow;
         let parts = self.parts;
         let sinks = parts.sinks.iter().map(|sink| &sink.name);
@@ -66,6 +119,9 @@ impl Change<'_> {
             .iter()
             .filter(|&&node| dataflow.states_among(&[node].into()).all(|state| self.is_new(state)));
         rebuilt.extend(new_steps);
+        for &spout in restarted {
+            rebuilt.extend(&fed_by(dataflow, spout) & &stateful);
+        }
         let sink_nodes = dataflow.appended_sinks(|sink| new_sinks.contains(sink));
         let mut old_outputs = dataflow.appended_sinks(|sink| !new_sinks.contains(sink));
         old_outputs.extend(parts.external_nodes.keys());
@@ -89,7 +145,8 @@ impl Change<'_> {
                 Some((feed.state.clone(), self.matched.catalog.state_id(&feed.state).ok()?))
             });
             let spouts = dataflow.spouts_among(&nodes).into_iter().map(|at| {
-                (parts.spouts[at].name.clone(), self.history_end(at, passed_on.contains(&at)))
+                let end = self.history_end(at, passed_on.contains(&at));
+                (parts.spouts[at].name.clone(), end.filter(|_| !restarted.contains(&at)))
             });
             let appending = &nodes & &appending;
             let appending_steps = dataflow.timed_steps_among(&appending, Measure::EventTime);

@@ -1,12 +1,12 @@
 //! What a spout is told about its job.
 
-use super::keys::decode_key;
+use super::keys::{decode_key, encode_key};
 use super::origin::DeadLetter;
-use crate::changelog::catalog::StateId;
+use crate::changelog::catalog::{StateId, shadow_of};
 use crate::changelog::commit::Positions;
 use crate::changelog::cursor::Cursor;
 use crate::changelog::replays::ReplayedLetter;
-use crate::codec::Key;
+use crate::codec::{Data, Key, value};
 use crate::error::{Error, Result};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
@@ -19,7 +19,11 @@ pub struct SpoutContext {
     pub(crate) keep_open: bool,
     pub(crate) rehearses: bool,
     pub(crate) fresh: bool,
+    pub(crate) is_only_run: bool,
+    /// Whether the spout is read for a recomputation, whose states and positions are shadows.
+    pub(crate) is_shadow: bool,
     pub(crate) buffer_bytes: usize,
+    pub(crate) memory_bytes: u64,
     /// The job's state, once that is open.
     pub(crate) state: Option<Weak<dyn CommittedState>>,
     /// The job's state and output folders, absolute, which must never be read as input.
@@ -67,6 +71,22 @@ impl SpoutContext {
         &self.own_urls
     }
 
+    /// The job's whole `--memory`, for a spout that cannot cut some of its input into batches.
+    pub fn memory_bytes(&self) -> u64 {
+        self.memory_bytes
+    }
+
+    /// The job's state folder, by which spouts in one process can tell that they are of one job.
+    pub fn state_folder(&self) -> &Path {
+        &self.state_folder
+    }
+
+    /// Whether the state is [discarded](crate::Options::temporary_state) after this run, so that the
+    /// source need keep nothing for a later one.
+    pub fn has_temporary_state(&self) -> bool {
+        self.is_only_run
+    }
+
     /// Whether the input counts as complete once this run has read it: neither `--follow` nor
     /// `--keep-open` is given.
     pub fn is_final(&self) -> bool {
@@ -78,6 +98,14 @@ impl SpoutContext {
 pub(crate) trait CommittedState: Send + Sync {
     /// Gives `visit` the stored key of each row of `state`.
     fn each_row(&self, state: &str, visit: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()>;
+
+    /// The stored value of `state` under the stored key `row`.
+    fn value(&self, state: &str, row: &[u8]) -> Result<Option<Vec<u8>>>;
+
+    fn has_state(&self, state: &str) -> bool;
+
+    /// As `positions`, but `None` while the last commit is not yet durable and readable.
+    fn durable_positions(&self, spout: &str) -> Option<Positions>;
 
     /// Whether the job has gone back to the start of its run, and reads the input a second time.
     fn is_rereading(&self) -> bool;
@@ -127,7 +155,46 @@ impl SpoutContext {
         state: &str,
         mut visit: impl FnMut(K) -> Result<()>,
     ) -> Result<()> {
-        self.committed()?.each_row(state, &mut |row| visit(decode_key(row)?))
+        let committed = self.committed()?;
+        committed.each_row(&self.fed_state(&*committed, state), &mut |row| visit(decode_key(row)?))
+    }
+
+    /// The committed value of `key` in the job's value state named `state`.
+    pub fn committed_value<K: Key, V: Data>(&self, state: &str, key: &K) -> Result<Option<V>> {
+        let committed = self.committed()?;
+        let stored = committed.value(&self.fed_state(&*committed, state), &encode_key(key)?)?;
+        stored.map(|bytes| value::decode(&bytes)).transpose()
+    }
+
+    /// The committed position of a partition of any of the job's spouts, leaving aside what a
+    /// recomputation has read. The outer `None` says to ask again, because a commit is under way. A
+    /// position that is returned is durable.
+    pub fn committed_position<P: Data>(
+        &self,
+        spout: &str,
+        partition: &str,
+    ) -> Result<Option<Option<P>>> {
+        let positions = self.committed()?.durable_positions(spout);
+        let decode = |all: Positions| all.get(partition).map(|own| value::decode(own)).transpose();
+        positions.map(decode).transpose()
+    }
+
+    /// Whether `position` is the committed one of this spout's `partition`. The committed rows then
+    /// have all its records up to there.
+    pub fn has_committed<P: Data + PartialEq>(
+        &self,
+        partition: &str,
+        position: &P,
+    ) -> Result<bool> {
+        let name = if self.is_shadow { shadow_of(&self.name) } else { self.name.clone() };
+        Ok(self.committed_position::<P>(&name, partition)?.flatten().as_ref() == Some(position))
+    }
+
+    /// The name under which `state` takes the spout's records in this phase of the run.
+    fn fed_state(&self, committed: &dyn CommittedState, state: &str) -> String {
+        let shadow =
+            Some(shadow_of(state)).filter(|own| self.is_shadow && committed.has_state(own));
+        shadow.unwrap_or_else(|| state.to_owned())
     }
 
     pub(crate) fn committed(&self) -> Result<Arc<dyn CommittedState>> {

@@ -97,6 +97,10 @@ pub enum History {
     /// It cannot. The text is a clause for users, which says what is missing and how far back the
     /// input still reaches.
     Gone(String),
+    /// It cannot, as for `Gone`. But its records are changes to some rows, and from no positions it
+    /// gives those rows as they are now. If no kept state can stand in, a recomputation reads it so,
+    /// rebuilds all the states that it feeds, and goes on from the positions that it reaches.
+    CurrentRows(String),
 }
 
 const NO_HISTORY: &str = "the spout cannot read its input again";
