@@ -82,8 +82,8 @@ impl Server {
         Self::new(kind, true, false)
     }
 
-    /// Starts a server with the settings that it is installed with: memcached evicts, and Redis keeps
-    /// only a dump.
+    /// Starts a server with the settings that it is installed with: memcached evicts, Redis keeps
+    /// only a dump, and PostgreSQL's log cannot be decoded.
     pub fn start_with_defaults(kind: Kind) -> Self {
         Self::new(kind, false, true)
     }
@@ -182,7 +182,10 @@ impl Server {
             ),
             Kind::Postgres => (
                 "postgres",
-                format!("-D data -h 127.0.0.1 -p {port} -k {dir}"),
+                format!(
+                    "-D data -h 127.0.0.1 -p {port} -k {dir} {}",
+                    safely("-c wal_level=logical")
+                ),
                 format!("-l -c ssl_cert_file={dir}cert.pem -c ssl_key_file={dir}key.pem"),
             ),
         };

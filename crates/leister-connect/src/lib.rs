@@ -38,6 +38,8 @@ mod memcached;
 mod position;
 #[cfg(feature = "postgres")]
 mod postgres;
+#[cfg(feature = "postgres-cdc")]
+pub mod postgres_cdc;
 #[cfg(feature = "redis")]
 mod redis;
 #[cfg(any(feature = "postgres", feature = "redis"))]

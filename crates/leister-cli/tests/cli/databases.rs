@@ -174,8 +174,8 @@ fn a_row_that_the_database_refuses_is_not_committed_and_no_password_is_shown_or_
     let sandbox = Sandbox::default();
     sandbox.write("in", "a,1\nmuch too long,1\n");
     let sql = tables(&server, Kind::Postgres, "short").replace("${input}", "in") + ODD_SUMS;
-    run(&sandbox, &sql.replace("'short'", "'missing'"), "")
-        .expect(2, &["there is no table missing"]);
+    run(&sandbox, &sql.replace("'short'", "'nowhere.missing'"), "")
+        .expect(2, &["there is no table nowhere.missing"]);
     let refused = run(&sandbox, &sql, "");
     refused.expect(2, &["too long"]);
     let mended = run(&sandbox, &sql.replace("FROM t", "FROM t WHERE CHAR_LENGTH(name) < 9"), "");

@@ -38,6 +38,8 @@ mod nexmark;
 mod partition_folders;
 mod partitions;
 mod patterns;
+mod postgres_cdc;
+mod postgres_scans;
 mod random_aggregates;
 mod random_edits;
 mod random_joins;

@@ -23,14 +23,19 @@ pub(super) fn failure(address: &Address, error: &tokio_postgres::Error) -> Error
             address.connection_error(why)
         };
     };
+    refused(address, refusal.code().code(), refusal.message())
+}
+
+/// Classifies the server's refusal by its SQLSTATE, `code`.
+pub(crate) fn refused(address: &Address, code: &str, message: &str) -> Error {
     // The user's name may be a secret.
-    let mut message = refusal.message().to_owned();
+    let mut message = message.to_owned();
     if let Some(user) = &address.user {
         for noun in ["user", "role"] {
             message = message.replace(&format!("{noun} \"{user}\""), &format!("this {noun}"));
         }
     }
-    match (refusal.code().code().split_at(2), message.as_str()) {
+    match (code.split_at_checked(2).unwrap_or_default(), message.as_str()) {
         (("28", "P01"), _) => address.refused_login(),
         // How PgBouncer refuses a login.
         (("08", "P01"), why) if why.contains("authentication failed") => address.refused_login(),

@@ -23,11 +23,7 @@ pub(super) fn log_in(runtime: &Runtime, address: &Address, settings: &Settings) 
     if let Some(user) = &address.user {
         config.user(user);
     }
-    if let Some(password) = address
-        .password
-        .clone()
-        .or_else(|| passfile::password(settings.passfile.as_ref()?, address))
-    {
+    if let Some(password) = password(address, settings) {
         config.password(password);
     }
     // Each server gets its own timeout, so that a silent one leaves time for the next.
@@ -59,7 +55,12 @@ pub(super) fn log_in(runtime: &Runtime, address: &Address, settings: &Settings) 
     Err(first_error.map_or_else(|| address.timed_out(), |error| failure(address, &error)))
 }
 
-fn tls_config(address: &Address, settings: &Settings) -> Result<ClientConfig> {
+/// The password that is given, or else the one in the password file.
+pub(crate) fn password(address: &Address, settings: &Settings) -> Option<String> {
+    address.password.clone().or_else(|| passfile::password(settings.passfile.as_ref()?, address))
+}
+
+pub(crate) fn tls_config(address: &Address, settings: &Settings) -> Result<ClientConfig> {
     let builder = tls::config(address.ca_pem()?, settings.check)?;
     let unusable = |path: &Path, why: &dyn Display| {
         Error::usage(format!(

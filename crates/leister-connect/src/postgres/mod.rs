@@ -1,11 +1,14 @@
-//! PostgreSQL: external state (`map`), the table sink (`table`) and lookups (`lookup`).
+//! PostgreSQL: external state (`map`), the table sink (`table`), lookups (`lookup`), and what the
+//! spouts that read its tables share (`catalog` and `rows`).
 
-mod connection;
-mod errors;
-mod login;
+pub(crate) mod catalog;
+pub(crate) mod connection;
+pub(crate) mod errors;
+pub(crate) mod login;
 mod lookup;
 mod map;
 mod passfile;
+pub(crate) mod rows;
 mod table;
 mod url;
 

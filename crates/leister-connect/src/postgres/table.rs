@@ -1,5 +1,4 @@
-//! The table sink in PostgreSQL. The user creates the table, and its fence is a row of
-//! `leister_sinks`.
+//! The table sink in PostgreSQL, whose fence is a row of `leister_sinks`.
 
 use super::connection::{Postgres, quoted};
 use crate::table::{Change, TableShape, TableWriter};
@@ -94,6 +93,32 @@ impl Postgres {
 }
 
 impl TableWriter for Postgres {
+    fn create_table(&mut self, shape: &TableShape, types: &[String]) -> Result<()> {
+        self.begin_transaction()?;
+        self.query("SELECT pg_advisory_xact_lock(hashtext('leister_sinks'))", &[])?;
+        let missing = "SELECT parse_ident($1) WHERE to_regclass($1) IS NULL";
+        let missing = self.query(missing, &[(&shape.name, Type::TEXT)])?.unwrap_or_default();
+        if let Some(row) = missing.first() {
+            let name = self.column::<Vec<&str>>(row, 0)?.into_iter().map(quoted);
+            let name = Vec::from_iter(name).join(".");
+            let columns = shape.columns.iter().zip(types);
+            let mut parts =
+                Vec::from_iter(columns.map(|(name, ty)| format!("{} {ty}", quoted(name))));
+            let key = Vec::from_iter(shape.key.iter().map(|&at| quoted(&shape.columns[at])));
+            parts.extend((!key.is_empty()).then(|| format!("PRIMARY KEY ({})", key.join(", "))));
+            self.query(&format!("CREATE TABLE {name} ({})", parts.join(", ")), &[]).map_err(
+                |error| {
+                    error.at(format_args!(
+                        "there is no table {}, and it cannot be created",
+                        shape.name
+                    ))
+                },
+            )?;
+            tracing::info!("created the table {} at {}", shape.name, self.address);
+        }
+        self.commit()
+    }
+
     fn claim_table(&mut self, shape: &TableShape) -> Result<()> {
         let (table, _) = self.find(shape)?;
         self.write(shape, &[], true).map_err(|error| {

@@ -53,9 +53,9 @@ type Values = BTreeMap<&'static str, String>;
 #[derive(Clone, Default)]
 pub(crate) struct Settings {
     /// The client's configuration, without the user, the password and the TLS mode.
-    pub(super) config: Config,
+    pub config: Config,
     /// The TLS modes to try, in order.
-    pub(super) modes: Vec<SslMode>,
+    pub modes: Vec<SslMode>,
     pub(super) check: Check,
     pub(super) client_certificate: Option<ClientCertificate>,
     pub(super) passfile: Option<PathBuf>,

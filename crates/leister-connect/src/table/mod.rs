@@ -1,5 +1,6 @@
-//! Tables of rows in PostgreSQL and Redis: a sink that upserts and deletes rows exactly once, and
-//! lookups by key. Values are text, as the database parses and prints them.
+//! Tables of rows in PostgreSQL and Redis: a sink that upserts and deletes rows exactly once,
+//! lookups by key, and for PostgreSQL a spout that reads a table once. Values are text, as the database
+//! parses and prints them.
 //!
 //! ```no_run
 //! use leister::{Options, Topology, files};
@@ -21,8 +22,12 @@
 
 mod lookup;
 mod rows;
+#[cfg(feature = "postgres")]
+mod scan;
 mod sink;
 
+#[cfg(feature = "postgres")]
+pub use crate::postgres::rows::{Cell, RowChange, Rows};
 pub use lookup::TableLookup;
 pub use rows::{Cells, Change, TableShape};
 pub(crate) use rows::{TableReader, TableWriter};

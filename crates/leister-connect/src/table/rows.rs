@@ -47,6 +47,11 @@ pub(crate) trait TableReader: Send {
 
 /// A connection that writes rows. It is dropped after any failure, which aborts its transaction.
 pub(crate) trait TableWriter: Send {
+    /// Creates the table, with columns of these `types`, if it is missing and must exist.
+    fn create_table(&mut self, shape: &TableShape, types: &[String]) -> Result<()> {
+        let _ = (shape, types);
+        Ok(())
+    }
     /// Checks that a new job can write the table.
     fn claim_table(&mut self, shape: &TableShape) -> Result<()>;
     /// Opens a transaction in which the table's fence cannot change unnoticed, and

@@ -12,13 +12,25 @@ impl Database {
     /// A sink that upserts and deletes the rows of a table, exactly once. Each batch is one
     /// transaction. Nothing is connected yet.
     pub fn table_sink(&self, shape: TableShape) -> impl Sink<Change> + use<> {
-        SpooledSink::new(Table { database: self.clone(), shape })
+        SpooledSink::new(Table { database: self.clone(), shape, types: None })
+    }
+
+    /// As [`table_sink`](Self::table_sink), but a new job creates a table that PostgreSQL lacks.
+    /// `types` has each column's type in PostgreSQL's SQL, and goes into `CREATE TABLE` as it is.
+    pub fn creating_table_sink(
+        &self,
+        shape: TableShape,
+        types: Vec<String>,
+    ) -> impl Sink<Change> + use<> {
+        SpooledSink::new(Table { database: self.clone(), shape, types: Some(types) })
     }
 }
 
 struct Table {
     database: Database,
     shape: TableShape,
+    /// The types of the columns, if a missing table is created.
+    types: Option<Vec<String>>,
 }
 
 /// The table's columns and key when a batch was made.
@@ -100,7 +112,9 @@ impl Destination for Table {
     }
 
     fn claim(&self) -> Result<()> {
-        self.connect()?.claim_table(&self.shape)
+        let mut writer = self.connect()?;
+        self.types.iter().try_for_each(|types| writer.create_table(&self.shape, types))?;
+        writer.claim_table(&self.shape)
     }
 
     fn how_to_empty(&self, writer: &Self::Connection) -> String {

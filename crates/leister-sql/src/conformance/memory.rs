@@ -1,7 +1,7 @@
 //! The table in memory that is at the other end of the job under test.
 
 use super::TestRow;
-use crate::connector::{Connector, Scan, Sink, SinkInput, Source};
+use crate::connector::{Connector, Scan, Sink, SinkInput, SinkMode, Source};
 use crate::data::batches::to_rows;
 use crate::data::types::Type;
 use crate::library::Sql;
@@ -92,6 +92,11 @@ impl Sink for Memory {
         })?;
         rows.sink(input.name(), self.output.clone());
         Ok(())
+    }
+
+    /// A table of changes can be tested too. A row that it takes back then counts as doubled.
+    fn mode(&self) -> SinkMode {
+        SinkMode::Retract
     }
 }
 

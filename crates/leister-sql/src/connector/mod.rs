@@ -87,6 +87,8 @@ pub struct Scan<'a> {
     pub columns: &'a [usize],
     /// For a table of changes: the job's states that keep its rows under its primary key.
     pub key_states: &'a [String],
+    /// The one of `key_states` whose values are the table's whole rows, if there is one.
+    pub row_state: Option<&'a str>,
     /// Whether the result depends on the order of the rows. If the source can, it should then read
     /// its partitions one after another, always in the same order.
     pub in_order: bool,
@@ -129,6 +131,12 @@ pub trait Source {
 
     /// Whether its batches have [changes](Batch::changes), and not only new rows.
     fn has_changes(&self) -> bool {
+        false
+    }
+
+    /// For a table of changes with a primary key: whether its source keeps no past changes. An edit
+    /// of the job is then recomputed from the table's current rows, which the job keeps.
+    fn forgets_changes(&self) -> bool {
         false
     }
 

@@ -6,6 +6,8 @@ pub(crate) mod filesystem;
 mod http;
 mod iceberg;
 mod kafka;
+#[cfg(feature = "postgres-cdc")]
+mod postgres_cdc;
 pub(crate) mod print;
 
 use crate::connector::{Connector, TableContext};
@@ -32,6 +34,8 @@ impl Default for Connectors {
         connectors.register("iceberg", iceberg::open);
         connectors.register("jdbc", database::open_jdbc);
         connectors.register("kafka", kafka::open);
+        #[cfg(feature = "postgres-cdc")]
+        connectors.register("postgres-cdc", postgres_cdc::open);
         connectors.register("print", print::open);
         connectors.register("redis", database::open_redis);
         connectors.register("stdin", filesystem::open_stdin);
@@ -72,7 +76,7 @@ impl Connectors {
         }
         match table.schema.columns.iter().find(|column| column.metadata.is_some()) {
             Some(column) if !connector.has_metadata() => {
-                Err(TableError::in_column(&column.name, "only files and Kafka have metadata"))
+                Err(TableError::in_column(&column.name, "this connector has no metadata"))
             }
             _ => Ok(connector),
         }

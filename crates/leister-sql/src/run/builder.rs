@@ -86,11 +86,7 @@ impl<'a> Builder<'a> {
             }
             Node::Table(table) if table.updates() => {
                 let messages = self.messages(table)?;
-                Ok(changelog_normalize::build(
-                    &messages,
-                    &table.schema,
-                    self.states.input_rows(table),
-                ))
+                Ok(changelog_normalize::build(&messages, table, self.states.input_rows(table)))
             }
             Node::Table(table) => {
                 let columns = self.nodes.columns(node, table);
@@ -253,8 +249,9 @@ impl<'a> Builder<'a> {
         if let Some(messages) = self.messages.get(&name) {
             return Ok(messages.clone());
         }
-        let messages =
-            table_changes::build(self.topology, &name, table, &self.states_keyed_by(table))?;
+        let states = self.states_keyed_by(table);
+        let input_rows = self.states.input_rows(table);
+        let messages = table_changes::build(self.topology, &name, table, &states, input_rows)?;
         Ok(self.messages.entry(name).or_insert(messages).clone())
     }
 

@@ -1,7 +1,7 @@
 //! Values as the text that a database takes and gives.
 
 use crate::data::text::{ParseError, ParseOptions, malformed};
-use crate::data::types::Type;
+use crate::data::types::{self, Type};
 use crate::data::{Value, json, text, time};
 use jiff::tz::TimeZone;
 
@@ -36,6 +36,29 @@ pub(super) fn write(value: &Value, ty: &Type, zone: Option<&TimeZone>) -> Option
         }
         _ => text::cell(value, ty).into(),
     })
+}
+
+/// The type of PostgreSQL's that holds what [`write`] gives for `ty`.
+pub(super) fn postgres_type(ty: &Type) -> String {
+    match ty {
+        Type::Boolean => "boolean",
+        Type::Int8 | Type::Int16 => "smallint",
+        Type::Int32 => "integer",
+        Type::Int64 => "bigint",
+        Type::Float32 => "real",
+        Type::Float64 => "double precision",
+        Type::Decimal128(precision, scale) => return format!("numeric({precision}, {scale})"),
+        Type::Binary => "bytea",
+        Type::Date32 => "date",
+        Type::Time32(_) => "time(3)",
+        Type::Timestamp(unit, zone) => {
+            let name = if zone.is_some() { "timestamptz" } else { "timestamp" };
+            return format!("{name}({})", types::digits(*unit).min(6));
+        }
+        _ if ty.is_nested() => "jsonb",
+        _ => "text",
+    }
+    .into()
 }
 
 /// Parses a cell in the form that [`write`] gives.

@@ -1,10 +1,16 @@
-//! The connectors `jdbc` and `redis`: tables that are written to, or that a lookup join reads.
+//! The connectors `jdbc` and `redis`: tables that are written to, that a lookup join reads, or in
+//! PostgreSQL that are read once.
 
+mod array_text;
 mod cells;
+pub(super) mod decoder;
 mod lookup;
+mod scan;
+
+pub(super) use scan::DatabaseScan;
 
 use super::Opened;
-use crate::connector::{Connector, Lookup, LookupSource, Sink, SinkInput, TableContext};
+use crate::connector::{Connector, Lookup, LookupSource, Sink, SinkInput, Source, TableContext};
 use crate::data::batches::to_rows;
 use crate::data::text::{self, ParseOptions};
 use crate::data::{Row, Value};
@@ -24,6 +30,8 @@ struct DatabaseTable {
     fields: Fields,
     is_redis: bool,
     zone: TimeZone,
+    /// What reads it, if it is in PostgreSQL.
+    scan: Option<DatabaseScan>,
 }
 
 pub(super) fn open_jdbc(table: &TableContext, options: &mut Options) -> Opened {
@@ -31,7 +39,15 @@ pub(super) fn open_jdbc(table: &TableContext, options: &mut Options) -> Opened {
     let database = database(schemes, "jdbc:postgresql://HOST:5432/DATABASE", options)?;
     options.choice("driver", &["org.postgresql.Driver"])?;
     let name = options.need("table-name", &table.schema.name, |name| Ok(name.to_owned()))?;
-    Ok(Box::new(DatabaseTable::new(database, name, table)))
+    let scan = Some(DatabaseScan {
+        database: database.clone(),
+        name: name.clone(),
+        schema: table.schema.clone(),
+        parsing: ParseOptions::new(table.zone),
+    });
+    // A scan always has a transaction of its own.
+    options.flag("scan.auto-commit")?;
+    Ok(Box::new(DatabaseTable { scan, ..DatabaseTable::new(database, name, table) }))
 }
 
 pub(super) fn open_redis(table: &TableContext, options: &mut Options) -> Opened {
@@ -67,6 +83,7 @@ impl DatabaseTable {
             fields: table.schema.fields(),
             is_redis: false,
             zone: table.zone.clone(),
+            scan: None,
         }
     }
 
@@ -98,6 +115,10 @@ impl Connector for DatabaseTable {
         format!("{} at {}", self.shape.name, self.database)
     }
 
+    fn source(&self) -> Option<&dyn Source> {
+        Some(self.scan.as_ref()?)
+    }
+
     fn sink(&self) -> Option<&dyn Sink> {
         Some(self)
     }
@@ -120,7 +141,9 @@ impl Sink for DatabaseTable {
             }
             Ok(())
         })?;
-        changes.sink(input.name(), self.database.table_sink(self.shape.clone()));
+        let types = self.fields.iter().map(|field| cells::postgres_type(field.data_type()));
+        let sink = self.database.creating_table_sink(self.shape.clone(), types.collect());
+        changes.sink(input.name(), sink);
         Ok(())
     }
 }

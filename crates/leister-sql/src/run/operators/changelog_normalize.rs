@@ -5,17 +5,18 @@
 
 use super::unchanged;
 use crate::data::{Change, Row, Value};
+use crate::plan::relation::Table;
 use leister::Stream;
 use leister::keyed::Process;
-use leister_formats::TableSchema;
 
 /// Turns `messages`, each with a row before and a row after, into rows that have all columns and
 /// then the change. A table with a primary key keeps its rows in `state`.
 pub(crate) fn build(
     messages: &Stream<[Option<Row>; 2]>,
-    schema: &TableSchema,
+    table: &Table,
     state: Option<&str>,
 ) -> Stream<Row> {
+    let schema = &table.schema;
     let Some(state) = state.filter(|_| !schema.key.is_empty()) else {
         return messages.each(|[before, after], out| {
             Change::between(before.clone(), after.clone(), |row| out.emit(row))
@@ -46,5 +47,11 @@ pub(crate) fn build(
         Change::between(before, after, |row| context.emit(row));
         Ok(())
     });
+    if table.connector.source().is_some_and(|source| source.forgets_changes()) {
+        changes.restorable_from(&changes.table(rows), |_, mut row| {
+            row.push(Change::Insert.into());
+            Ok(Some(row))
+        });
+    }
     Stream::clone(&changes)
 }

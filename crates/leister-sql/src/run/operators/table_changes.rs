@@ -14,12 +14,14 @@ use leister_formats::{Batch, Column, TableSchema};
 pub(crate) type ChangeMessage = [Option<Row>; 2];
 
 /// Adds the spout of a table that updates. Its rows have all columns. `states` names the states that
-/// keep its rows: under its primary key or, if it has none, the one that counts them.
+/// keep its rows: under its primary key or, if it has none, the one that counts them. `input_rows`
+/// is the name that the state of its changelog normalize has, if that is among them.
 pub(crate) fn build(
     topology: &Topology,
     name: &str,
     table: &Table,
     states: &[String],
+    input_rows: Option<&str>,
 ) -> Result<Stream<ChangeMessage>> {
     let schema = &table.schema;
     let columns = &Vec::from_iter(0..schema.columns.len());
@@ -31,6 +33,7 @@ pub(crate) fn build(
         name,
         columns,
         key_states,
+        row_state: input_rows.filter(|name| key_states.iter().any(|state| state == name)),
     })?;
     Ok(match states {
         [state] if schema.key.is_empty() => {

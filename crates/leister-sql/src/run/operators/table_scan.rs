@@ -19,7 +19,15 @@ pub(crate) fn build(
     in_order: bool,
     partition_filter: Option<&PartitionFilter>,
 ) -> Result<Stream<Batch>> {
-    let scan = Scan { topology, name, columns, key_states: &[], in_order, partition_filter };
+    let scan = Scan {
+        topology,
+        name,
+        columns,
+        key_states: &[],
+        row_state: None,
+        in_order,
+        partition_filter,
+    };
     let batches = table.source().map_err(Error::usage)?.read(&scan)?;
     let required = (0..columns.len()).filter(|&at| table.schema.columns[columns[at]].not_null);
     let required = Vec::from_iter(required);
