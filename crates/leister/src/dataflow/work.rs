@@ -39,6 +39,8 @@ pub(crate) struct Work {
     pub place: Place,
     /// Whether a bad record becomes a dead letter. Otherwise it stops the job.
     pub keeps_dead_letters: bool,
+    /// Whether the run is a rehearsal.
+    pub rehearses: bool,
     /// The bad and late records that have yet to be written as dead letters.
     pub rejects: Vec<Reject>,
     /// The committed state as of when the stage began this batch.
@@ -66,6 +68,7 @@ impl Work {
             profile: None,
             place: Place::default(),
             keeps_dead_letters: false,
+            rehearses: false,
             rejects: Vec::new(),
             view,
             messages: Vec::new(),

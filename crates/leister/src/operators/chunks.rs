@@ -28,6 +28,7 @@ pub struct ChunkOutput<U> {
     split: u64,
     is_being_read: bool,
     keeps_dead_letters: bool,
+    is_rehearsal: bool,
     /// What later steps have left of the previous chunk's output.
     spent: Vec<U>,
 }
@@ -43,6 +44,7 @@ impl<U> ChunkOutput<U> {
             split,
             is_being_read: false,
             keeps_dead_letters,
+            is_rehearsal: false,
             spent: Vec::new(),
         }
     }
@@ -81,6 +83,11 @@ impl<U> ChunkOutput<U> {
         self.keeps_dead_letters
     }
 
+    /// Whether the run is a rehearsal, in which the function must change nothing outside the job.
+    pub fn is_rehearsal(&self) -> bool {
+        self.is_rehearsal
+    }
+
     /// Fills [`records`](Self::records) with what later steps have left of the previous chunk's
     /// output, so that their memory can be reused. The caller must overwrite or remove them all.
     pub fn recycle(&mut self) -> &mut Vec<U> {
@@ -92,6 +99,7 @@ impl<U> ChunkOutput<U> {
     pub fn scratch<V>(&self) -> ChunkOutput<V> {
         ChunkOutput {
             is_being_read: self.is_being_read,
+            is_rehearsal: self.is_rehearsal,
             ..ChunkOutput::new(self.batch, self.split, self.keeps_dead_letters)
         }
     }
@@ -122,6 +130,7 @@ impl<T: Record, U: Record> Operator for MapChunks<T, U> {
             origins: std::mem::take(&mut self.origins),
             spent: std::mem::take(&mut self.spent),
             is_being_read: flow.work.is_reading,
+            is_rehearsal: flow.work.rehearses,
             ..ChunkOutput::new(flow.work.batch, flow.work.split, flow.work.keeps_dead_letters)
         };
         (self.function)(records(chunk), &mut output);

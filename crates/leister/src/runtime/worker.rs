@@ -185,6 +185,7 @@ impl<'a> Worker<'a> {
                     plan: Some(batch.clone()),
                     profile: Some(self.profile.clone()),
                     keeps_dead_letters,
+                    rehearses: self.shared.options.rehearses,
                     ..work
                 }
             });
