@@ -30,12 +30,12 @@ const TIME_PER_PLAN: Duration = Duration::from_millis(200);
 pub(super) trait KeyedStates<T>: Send + Sync {
     /// Visits each committed key.
     fn each_key(&self, context: &SpoutContext, visit: &mut dyn FnMut(Vec<u8>)) -> Result<()>;
-    fn key_of(&self, message: &Message) -> Option<Vec<u8>>;
+    fn key_of(&self, message: &Message) -> Result<Option<Vec<u8>>>;
     /// The record that deletes a key.
     fn deletion(&self, key: &[u8]) -> Result<T>;
 }
 
-type KeyOf<K> = Box<dyn Fn(&Message) -> Option<K> + Send + Sync>;
+type KeyOf<K> = Box<dyn Fn(&Message) -> Result<Option<K>> + Send + Sync>;
 
 /// `KeyedStates` for keys of the type `K`.
 pub(super) struct TypedStates<K, T> {
@@ -51,8 +51,8 @@ impl<K: Key, T> KeyedStates<T> for TypedStates<K, T> {
         })
     }
 
-    fn key_of(&self, message: &Message) -> Option<Vec<u8>> {
-        encode_key(&(self.key_of)(message)?).ok()
+    fn key_of(&self, message: &Message) -> Result<Option<Vec<u8>>> {
+        Ok((self.key_of)(message)?.and_then(|key| encode_key(&key).ok()))
     }
 
     fn deletion(&self, key: &[u8]) -> Result<T> {
@@ -126,7 +126,7 @@ impl Reconciliation {
                     reader.take(&search.consumer, context.name(), partition, i64::MAX, u64::MAX)?;
                 for message in split.iter().flat_map(|split| split.messages()) {
                     has_read = true;
-                    if let Some(key) = states.key_of(&message) {
+                    if let Some(key) = states.key_of(&message)? {
                         self.missing.remove(&key);
                     }
                 }

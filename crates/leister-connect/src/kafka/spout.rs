@@ -141,9 +141,23 @@ impl<T> KafkaSpout<T> {
     /// gives the key that a message has in those states. When a tombstone may have been missed, the
     /// spout searches the topic, and emits `deletion` of each key that is no longer there.
     pub fn reconcile<K: Key>(
-        mut self,
+        self,
         states: &[&str],
         key: impl Fn(&Message) -> Option<K> + Send + Sync + 'static,
+        deletion: impl Fn(K) -> T + Send + Sync + 'static,
+    ) -> Self
+    where
+        T: 'static,
+    {
+        self.try_reconcile(states, move |message| Ok(key(message)), deletion)
+    }
+
+    /// As [`reconcile`](Self::reconcile), with a `key` that can fail, such as one that asks a schema
+    /// registry. The search then starts again, and deletes nothing meanwhile.
+    pub fn try_reconcile<K: Key>(
+        mut self,
+        states: &[&str],
+        key: impl Fn(&Message) -> Result<Option<K>> + Send + Sync + 'static,
         deletion: impl Fn(K) -> T + Send + Sync + 'static,
     ) -> Self
     where
