@@ -6,13 +6,15 @@
 //! cargo bench --workspace --bench json --config profile.release.package.arrow-json.opt-level=3
 //! ```
 
+mod samples;
+
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
 use fastrand::Rng;
 use leister::format::{Layout, Piece};
-use leister_formats::data::types::{self, Type};
 use leister_formats::jiff::tz::TimeZone;
-use leister_formats::{Batch, Column, Container, Format, Formats, Options, TableSchema};
+use leister_formats::{Batch, Container, Format, Formats, Options, TableSchema};
+use samples::{Sample, flat, flat_with_many_types, nested};
 use std::hint::black_box;
 use std::path::Path;
 use std::sync::Arc;
@@ -31,8 +33,7 @@ struct Case {
 }
 
 impl Case {
-    fn new(name: &'static str, columns: &[(&str, Type)], record: fn(&mut Rng) -> String) -> Self {
-        let columns = columns.iter().map(|(name, ty)| Column::plain(name, ty.clone())).collect();
+    fn new(Sample { name, columns, record }: Sample) -> Self {
         let schema =
             TableSchema { name: name.into(), columns, key: Vec::new(), partitioned_by: Vec::new() };
         let options = &mut Options::new([("format", "json")]);
@@ -113,79 +114,9 @@ fn report(what: &str, bytes: usize, ours: Duration, theirs: Duration) {
     );
 }
 
-fn word(rng: &mut Rng) -> String {
-    (0..rng.usize(3..12)).map(|_| rng.lowercase()).collect()
-}
-
-fn flat() -> Case {
-    let columns = [
-        ("ts", Type::Int64),
-        ("user", Type::Utf8),
-        ("url", Type::Utf8),
-        ("status", Type::Int32),
-        ("bytes", Type::Int64),
-    ];
-    Case::new("flat", &columns, |rng| {
-        format!(
-            r#"{{"ts":{},"user":"{}","url":"/{}/{}","status":{},"bytes":{}}}"#,
-            1_760_000_000_000 + rng.u64(..1 << 30),
-            word(rng),
-            word(rng),
-            word(rng),
-            rng.u32(200..504),
-            rng.u32(..100_000)
-        )
-    })
-}
-
-fn flat_with_many_types() -> Case {
-    let columns = [
-        ("at", types::TIMESTAMP),
-        ("price", Type::Float64),
-        ("change", Type::Int32),
-        ("paid", Type::Boolean),
-        ("note", Type::Utf8),
-    ];
-    Case::new("mixed", &columns, |rng| {
-        let note = if rng.bool() { format!(r#""\"{}\"""#, word(rng)) } else { "null".into() };
-        format!(
-            r#"{{"at":"2026-03-{} 15:09:{}.{}","price":{}.{},"change":{},"paid":{},"note":{note}}}"#,
-            rng.u32(10..29),
-            rng.u32(10..60),
-            rng.u32(100..1000),
-            rng.u32(..5000),
-            rng.u32(10..100),
-            rng.i32(-500..500),
-            rng.bool()
-        )
-    })
-}
-
-fn nested() -> Case {
-    let pair = |text: &str, number: &str| {
-        types::row([(text.to_owned(), Type::Utf8), (number.to_owned(), Type::Int64)])
-    };
-    let columns = [
-        ("id", Type::Int64),
-        ("buyer", pair("name", "age")),
-        ("items", types::array(pair("sku", "count"))),
-    ];
-    Case::new("nested", &columns, |rng| {
-        let items = (0..rng.usize(1..5))
-            .map(|_| format!(r#"{{"sku":"{}","count":{}}}"#, word(rng), rng.u32(1..20)));
-        let items = Vec::from_iter(items).join(",");
-        format!(
-            r#"{{"id":{},"buyer":{{"name":"{}","age":{}}},"items":[{items}]}}"#,
-            rng.u32(..),
-            word(rng),
-            rng.u32(18..90)
-        )
-    })
-}
-
 fn main() {
-    flat().compare_decoders(&[0, 1]);
-    for case in [flat(), flat_with_many_types(), nested()] {
+    Case::new(flat()).compare_decoders(&[0, 1]);
+    for case in [flat(), flat_with_many_types(), nested()].map(Case::new) {
         let all = Vec::from_iter(0..case.schema.columns.len());
         let rows = case.compare_decoders(&all);
         case.compare_encoders(&rows.into(), &all);

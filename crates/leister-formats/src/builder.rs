@@ -71,6 +71,13 @@ impl BatchBuilder {
         self.columns[column].set_text(self.rows, text);
     }
 
+    /// As [`set_text`](Self::set_text), with bytes that the caller has found to be UTF-8.
+    #[cfg(feature = "avro")]
+    #[inline]
+    pub(crate) fn set_utf8(&mut self, column: usize, text: &[u8]) {
+        self.columns[column].set_utf8(self.rows, text);
+    }
+
     /// Says that a column of the current row keeps the value that it had before the change.
     pub fn set_unchanged(&mut self, column: usize) {
         self.unchanged.push(Cell { row: self.rows, column });

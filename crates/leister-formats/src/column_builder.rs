@@ -76,11 +76,17 @@ impl ColumnBuilder {
 
     #[inline]
     pub fn set_text(&mut self, row: usize, text: &str) {
+        self.set_utf8(row, text.as_bytes());
+    }
+
+    /// If `text` is not UTF-8, [`finish`](Self::finish) fails.
+    #[inline]
+    pub fn set_utf8(&mut self, row: usize, text: &[u8]) {
         if self.len() != row {
             self.resize(row);
         }
         if let Values::Texts { ends, bytes } = &mut self.values {
-            bytes.extend_from_slice(text.as_bytes());
+            bytes.extend_from_slice(text);
             ends.push(bytes.len() as i32);
         }
     }

@@ -4,11 +4,12 @@ use crate::batch::{Batch, Decoded};
 use crate::data::text::ParseOptions;
 use crate::error::TableError;
 use crate::options::Options;
-use crate::table::TableSchema;
+use crate::table::{Column, TableSchema};
 use jiff::tz::TimeZone;
 use leister::format::{BlockFile, BlockSize, Encoding, FileType, Framing, Layout, Piece, Sample};
 use leister::{Error, Result};
 use std::ops::Range;
+use std::path::Path;
 
 /// What a format is opened for.
 #[derive(Clone, Copy, Debug)]
@@ -74,6 +75,25 @@ pub trait Format: Send + Sync + 'static {
         let _ = columns;
         None
     }
+
+    /// For a format that has schemas: the columns for a table that declares none. The format has then
+    /// been opened with no columns, and may ask a server. `file` is one of the table's files.
+    fn find_columns(&self, file: Option<&Path>) -> Result<Option<FoundColumns>, TableError> {
+        let _ = file;
+        Ok(None)
+    }
+}
+
+/// What a format's schema says of a table.
+#[derive(Clone, Debug, Default)]
+pub struct FoundColumns {
+    /// The physical columns.
+    pub columns: Vec<Column>,
+    /// The names of the primary key's columns, if the schema has one.
+    pub key: Vec<String>,
+    /// The options to open the format with, so that it keeps to this schema. They are not stored, and
+    /// are no part of what a state means.
+    pub options: Vec<(String, String)>,
 }
 
 /// Turns bytes into batches. Workers call it side by side.
@@ -134,6 +154,11 @@ pub trait BlockReader: Send + Sync {
 pub trait Encoder: FileType {
     /// Calls `write` once for each row, with its record. `None` is a message with no value.
     fn encode(&self, batch: &Batch, write: &mut dyn FnMut(Option<&[u8]>)) -> Result<()>;
+
+    /// As [`encode`](Self::encode), for a rehearsal. It must change nothing, such as a registry.
+    fn rehearse(&self, batch: &Batch, write: &mut dyn FnMut(Option<&[u8]>)) -> Result<()> {
+        self.encode(batch, write)
+    }
 
     /// Appends the rows to a file. By default, each record is a line.
     fn encode_file(&self, batch: &Batch, out: &mut Vec<u8>) -> Result<()> {

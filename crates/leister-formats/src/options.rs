@@ -14,19 +14,32 @@ pub struct Options {
     known: Vec<String>,
     /// The keys whose values are not to be parsed.
     forgotten: Vec<String>,
+    /// The keys and values that hold where the table gives none.
+    defaults: Vec<(String, String)>,
 }
 
 impl Options {
     /// Holds these keys and values.
     pub fn new<S: Into<String>>(pairs: impl IntoIterator<Item = (S, S)>) -> Self {
         let left = pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
-        Self { left, known: Vec::new(), forgotten: Vec::new() }
+        Self { left, known: Vec::new(), forgotten: Vec::new(), defaults: Vec::new() }
     }
 
     /// Says that the value of `key` is not known, as in a test of a job. [`get`](Self::get) then
     /// finds none, and [`need`](Self::need) parses its example.
     pub fn forget_value(&mut self, key: &str) {
         self.forgotten.push(key.to_owned());
+    }
+
+    /// Gives `key` a value for the case that the table gives it none, as a connector may for an option
+    /// of its format. It is no mistake if nobody takes it.
+    pub fn set_default(&mut self, key: &str, value: &str) {
+        self.defaults.push((key.to_owned(), value.to_owned()));
+    }
+
+    /// The value of an option that has not been taken yet, which this leaves there.
+    pub fn peek(&self, key: &str) -> Option<&str> {
+        self.left.iter().find(|(given, _)| given == key).map(|(_, value)| value.as_str())
     }
 
     fn is_forgotten(&self, key: &str) -> bool {
@@ -80,7 +93,9 @@ impl Options {
     /// Takes an option as it is written.
     pub fn text(&mut self, key: &str) -> Option<String> {
         self.known.push(key.to_owned());
-        self.left.extract_if(.., |(given, _)| given == key).next().map(|(_, value)| value)
+        let given = self.left.extract_if(.., |(given, _)| given == key).next();
+        let default = || self.defaults.iter().find(|(known, _)| known == key).cloned();
+        given.or_else(default).map(|(_, value)| value)
     }
 
     /// Takes an option that is one of `choices`, in any letter case.

@@ -30,10 +30,18 @@ pub struct NamedFormat {
 impl Default for Formats {
     fn default() -> Self {
         let mut formats = Self { by_name: BTreeMap::new() };
+        #[cfg(feature = "avro")]
+        {
+            formats.register("avro", crate::avro::open);
+            formats.register("avro-confluent", crate::avro::confluent::open);
+            formats.register("debezium-avro-confluent", debezium::avro::open);
+        }
         formats.register("csv", csv::open);
         formats.register("debezium-json", debezium::open);
         formats.register("json", json::open);
         formats.register("parquet", parquet::open);
+        #[cfg(feature = "protobuf")]
+        formats.register("protobuf", crate::protobuf::open);
         formats.register("raw", raw::open);
         formats
     }

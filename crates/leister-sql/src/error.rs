@@ -73,7 +73,7 @@ impl SqlError {
 /// Replaces the secrets in a line of SQL with asterisks.
 pub(crate) fn hide_passwords(line: &str) -> String {
     let secret = regex::Regex::new(
-        r"('[^']*(?:password|secret|properties\.[^']*)'\s*=?\s*'|password=|://[^/@':]*:)((?:[^']|'')*)([@'])",
+        r"('[^']*(?:password|secret|token|user-info|properties\.[^']*)'\s*=?\s*'|password=|://[^/@':]*:)((?:[^']|'')*)([@'])",
     );
     let hide = |found: &regex::Captures| match (&found[1], found[2].rsplit_once('@')) {
         (start, None) if start.starts_with(':') => found[0].to_owned(),

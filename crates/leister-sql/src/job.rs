@@ -35,7 +35,7 @@ pub struct CheckReport {
 pub struct SqlJob {
     name: String,
     plan: Plan,
-    /// Its text and variables, which all members of a cluster must share.
+    /// Its text, its variables and the columns from its schemas, which all members of a cluster must share.
     recipe: String,
 }
 
@@ -73,8 +73,13 @@ impl SqlJob {
         let plan = planned.map_err(|error| text.error(&error))?;
         Ok(Self {
             name: plain_name(plan.settings.name.as_deref().unwrap_or(&text.name)),
+            recipe: format!(
+                "{}{:?}{}",
+                text.texts().join(";\n"),
+                text.variables,
+                plan.found_columns
+            ),
             plan,
-            recipe: format!("{}{:?}", text.texts().join(";\n"), text.variables),
         })
     }
 

@@ -52,6 +52,7 @@ mod rehearsal;
 mod replays;
 mod replays_and_edits;
 mod s3;
+mod schemas;
 mod secrets;
 mod sorting;
 mod statements;

@@ -207,7 +207,7 @@ pub fn write_string(text: &str, out: &mut Vec<u8>) {
 }
 
 /// Writes `items` with commas between them, inside the brackets `ends`.
-fn write_list<T>(
+pub(crate) fn write_list<T>(
     items: impl Iterator<Item = T>,
     ends: &[u8; 2],
     out: &mut Vec<u8>,

@@ -3,13 +3,13 @@
 use super::columns::{Cells, Columns, RecordReader};
 use super::connect_schema::LogicalType;
 use super::object::Object;
-use super::placeholder::PLACEHOLDER;
+use super::refusals;
 use crate::batch::Decoded;
 use crate::builder::BatchBuilder;
 use crate::data::Change;
 use crate::data::types::Type;
 use crate::format::Decoder;
-use leister::format::{Collector, Encoding, shorten};
+use leister::format::{Collector, Encoding};
 use leister::{Error, Result};
 
 /// Decodes events, from messages or from the lines of a file.
@@ -93,18 +93,10 @@ impl<'a> EventReader<'a> {
             Some(r#""m""#) => return Ok(false),
             Some(r#""t""#) => {
                 let Some(option) = &self.decoder.truncate_option else { return Ok(false) };
-                return Err(Error::input(format!(
-                    "the table was truncated, and the event does not say which rows that deleted; \
-                     start anew with --fresh on the changes after it, or give the table \
-                     '{option}' = 'true' to keep the rows"
-                ))
-                .fatal());
+                return Err(refusals::truncated(option));
             }
-            Some(other) => {
-                let op = shorten(other);
-                return Err(Error::input(format!("its op is {op}, and not c, r, u or d")));
-            }
-            None => return Err(Error::input("it has no \"op\", so it is no change from Debezium")),
+            Some(other) => return Err(refusals::unknown_op(other)),
+            None => return Err(refusals::no_op()),
         }
         Ok(true)
     }
@@ -112,7 +104,7 @@ impl<'a> EventReader<'a> {
     fn update(&mut self, out: &mut BatchBuilder) -> Result<()> {
         let has_before = self.split_before()?;
         if !self.decoder.has_key && !has_before {
-            return Err(no_before());
+            return Err(refusals::no_before());
         }
         if has_before && self.missing_key_column().is_none() {
             self.old_row(Change::Before, out)?;
@@ -124,14 +116,10 @@ impl<'a> EventReader<'a> {
 
     fn delete(&mut self, out: &mut BatchBuilder) -> Result<()> {
         if !self.split_before()? {
-            return Err(no_before());
+            return Err(refusals::no_before());
         }
         if let Some(column) = self.missing_key_column() {
-            return Err(Error::input(format!(
-                "column {:?} is in the PRIMARY KEY, and the deleted row has no value for it; \
-                 declare the database's key, or in PostgreSQL set REPLICA IDENTITY FULL",
-                self.decoder.columns.fields[column].name()
-            )));
+            return Err(refusals::no_key(self.decoder.columns.fields[column].name()));
         }
         self.old_row(Change::Delete, out)
     }
@@ -169,7 +157,7 @@ impl<'a> EventReader<'a> {
 
     fn new_row(&mut self, change: Change, out: &mut BatchBuilder) -> Result<()> {
         let json = self.reader.payload.non_null("after");
-        let json = json.ok_or_else(|| Error::input("the change has no \"after\""))?;
+        let json = json.ok_or_else(refusals::no_after)?;
         self.reader.split(json, &mut self.after)?;
         for (column, cell) in self.after.iter().enumerate() {
             match cell {
@@ -196,21 +184,7 @@ impl<'a> EventReader<'a> {
         }
     }
 
-    /// The error for a placeholder whose value no key can find.
     fn unavailable(&self, column: usize) -> Error {
-        let name = self.decoder.columns.fields[column].name();
-        let or_key = if self.decoder.has_key { "" } else { ", or give the table a PRIMARY KEY" };
-        Error::input(format!(
-            "column {name:?}: the change has {PLACEHOLDER} in place of the old value; in \
-             PostgreSQL set REPLICA IDENTITY FULL{or_key}"
-        ))
-        .fatal()
+        refusals::unavailable(self.decoder.columns.fields[column].name(), self.decoder.has_key)
     }
-}
-
-fn no_before() -> Error {
-    Error::input(
-        "the change has no \"before\"; in PostgreSQL set REPLICA IDENTITY FULL, or give the table \
-         a PRIMARY KEY",
-    )
 }

@@ -1,12 +1,19 @@
 //! The format `debezium-json`: Debezium's change events, as Kafka Connect's `JsonConverter` writes
-//! them, with or without their schemas.
+//! them, with or without their schemas. `avro` has the same events in Avro.
 
 // The layers, from the top. Each imports only from those below it.
+#[cfg(feature = "avro")]
+pub(crate) mod avro;
+
+#[cfg(feature = "avro")]
+mod avro_decoder;
 mod decoder;
 mod encoder;
 mod key_decoder;
 
 mod columns;
+mod refusals;
+
 mod placeholder;
 mod values;
 

@@ -3,6 +3,8 @@
 
 use super::connect_schema::LogicalType;
 use super::values::ValueReader;
+#[cfg(feature = "avro")]
+use crate::data::Value;
 use crate::data::decimal;
 use crate::data::types::Type;
 use serde_json::value::RawValue;
@@ -35,6 +37,30 @@ pub(super) fn is_placeholder(
         b'{' => is_hstore(json),
         b'[' => is_array(json, logical, ty, values),
         _ => false,
+    }
+}
+
+/// Whether a value that has been converted to its column's type is the placeholder.
+#[cfg(feature = "avro")]
+pub(super) fn is_placeholder_value(value: &Value) -> bool {
+    let is_text = |text: &str| {
+        let is_nested = text.starts_with(['{', '[']) && text.len() < 4 * PLACEHOLDER.len();
+        text.len() >= PLACEHOLDER.len()
+            && (is_string(text)
+                || is_nested && (is_hstore(text) || is_string(text.trim_matches(['[', ']']))))
+    };
+    let is_byte = |(item, byte): (&Value, u8)| {
+        item.as_int() == Some(byte.into()) || item.as_float() == Some(byte.into())
+    };
+    match (value.items(), value.entries()) {
+        ([only], _) => only.as_str() == Some(UUID) || is_placeholder_value(only),
+        (items, _) if items.len() == PLACEHOLDER.len() => {
+            items.iter().zip(PLACEHOLDER.bytes()).all(is_byte)
+        }
+        (_, [(key, value)]) => [key, value].iter().all(|part| part.as_str() == Some(PLACEHOLDER)),
+        _ => {
+            value.as_str().is_some_and(is_text) || value.as_bytes() == Some(PLACEHOLDER.as_bytes())
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use super::dremio_footer;
 use super::file_schema::FileSchema;
+use crate::file_cache::read_range;
 use leister::{Error, Result};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{
@@ -11,7 +12,6 @@ use parquet::file::metadata::{
 use std::fmt::Display;
 use std::fs::File;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 
 const MAGIC: &[u8] = b"PAR1";
 const ENCRYPTED_MAGIC: &[u8] = b"PARE";
@@ -106,12 +106,6 @@ impl Footer {
 }
 
 /// Reads these bytes of a file.
-pub(super) fn read_range(file: &File, range: Range<u64>) -> Result<Vec<u8>> {
-    let mut bytes = vec![0; (range.end - range.start) as usize];
-    file.read_exact_at(&mut bytes, range.start)?;
-    Ok(bytes)
-}
-
 fn invalid(reason: impl Display) -> ParquetError {
     ParquetError::General(reason.to_string())
 }

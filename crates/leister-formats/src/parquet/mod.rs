@@ -7,7 +7,6 @@ mod reader;
 mod remote_file;
 
 mod fetched;
-mod file_cache;
 mod scan;
 
 mod field_ids;

@@ -1,6 +1,5 @@
 //! Reading Parquet files by record number, with a block for each row group.
 
-use super::file_cache::{FileCache, FileIdentity};
 use super::footer::Footer;
 use super::projection::Projection;
 use super::row_group;
@@ -8,6 +7,7 @@ use super::scan::{Scan, changed, without_bad_records, without_panic};
 use crate::batch::Decoded;
 use crate::data::arrays;
 use crate::data::text::ParseOptions;
+use crate::file_cache::{FileCache, FileIdentity};
 use crate::format::{BlockReader, Decoder};
 use crate::partition_folders::FolderValues;
 use crate::table::TableSchema;

@@ -3,6 +3,7 @@
 mod database;
 pub(crate) mod datagen;
 pub(crate) mod filesystem;
+pub(crate) mod found_columns;
 mod http;
 mod iceberg;
 mod kafka;

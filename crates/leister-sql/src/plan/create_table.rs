@@ -2,10 +2,10 @@
 
 use super::bind::{self, explain};
 use super::catalog::{Catalog, find_column};
-use super::meaning;
 use super::open_connector::{self, Opened};
 use super::relation::{Node, Relation, Table, Watermark};
 use super::slots::{Role, Slot, add_change_slot, call_of, column, slot_of};
+use super::{derived_tables, meaning};
 use crate::data::types::{self, Type};
 use crate::error::{At, Result, SqlError, refuse};
 use crate::extensions::Extensions;
@@ -31,7 +31,8 @@ pub(super) fn plan(
     extensions: &Extensions,
     zone: &TimeZone,
 ) -> Result<Vec<String>> {
-    let TableDefinition { columns, key, watermark, partition, options, .. } = definition;
+    let TableDefinition { columns, key, watermark, partition, options, schema_options, .. } =
+        definition;
     if let Some((column, formula)) = &watermark
         && formula.text.to_uppercase().starts_with("SOURCE_WATERMARK(")
     {
@@ -42,8 +43,9 @@ pub(super) fn plan(
     let mut schema = schema(name, &columns, &key).at(name.span)?;
     schema.partitioned_by = partition_columns(&partition, &schema)?;
     let names = columns.iter().map(|(name, _)| name);
+    let all_options = derived_tables::overwritten(&schema_options, &options);
     let Opened { connector, caching, has_whole_old_rows, ignored } =
-        open_connector::open(&schema, label, &options, names, extensions, zone).at(name.span)?;
+        open_connector::open(&schema, label, &all_options, names, extensions, zone).at(name.span)?;
     // The connector has the name that was written, since its options may default to that.
     let schema = TableSchema { name: label.to_owned(), ..schema };
     let updates = connector.source().is_some_and(|source| source.has_changes());

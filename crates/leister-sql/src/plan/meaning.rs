@@ -94,14 +94,25 @@ pub(super) fn decoding_options(options: &[Setting]) -> BTreeMap<String, String> 
         // A sequence's end only says how many rows there are so far.
         let is_end = key.starts_with("fields.") && key.ends_with(".end");
         let decodes = is_format(key) || prefixes.iter().any(|own| key.starts_with(own));
-        decodes && !is_end && secrets.is_empty()
+        decodes && !is_end && !is_about_registry(key) && secrets.is_empty()
     });
     decoding.map(|option| (option.key.clone(), option.value.clone())).collect()
 }
 
+/// Whether a format's option says how to reach its schema registry. It may be a login.
+fn is_about_registry(key: &str) -> bool {
+    let families = [".basic-auth.", ".bearer-auth.", ".properties.", ".ssl."];
+    !key.starts_with("fields.")
+        && (key.ends_with(".url")
+            || key.ends_with(".subject")
+            || families.iter().any(|family| key.contains(family)))
+}
+
 /// Whether a table with these [`decoding_options`] may find its columns by their order.
 pub(super) fn goes_by_place(decoding: &BTreeMap<String, String>) -> bool {
-    decoding.iter().any(|(key, value)| key.ends_with("format") && value == "csv")
+    decoding
+        .iter()
+        .any(|(key, value)| key.ends_with("format") && ["avro", "csv"].contains(&&**value))
 }
 
 /// What a join does, apart from its inputs.

@@ -21,6 +21,7 @@ mod lower;
 mod namespace;
 mod open_connector;
 mod output;
+mod schema_columns;
 mod scope;
 pub(crate) mod settings;
 
@@ -100,6 +101,8 @@ pub(crate) struct Plan {
     pub answers: Vec<Answer>,
     /// Its settings, hints and options that have no effect, in words.
     pub ignored: Vec<String>,
+    /// The columns that its tables have taken from schemas, as text.
+    pub found_columns: String,
 }
 
 /// What a statement prints that only asks about the job.
@@ -138,6 +141,7 @@ impl Plan {
         }
         plan.ignored.extend(script.tuning_hints.iter().map(|name| format!("the hint {name}")));
         plan.ignored.extend(scope.ignored);
+        plan.found_columns = scope.found_columns;
         Ok(plan)
     }
 
@@ -148,6 +152,7 @@ impl Plan {
             views: Vec::new(),
             answers: Vec::new(),
             ignored: Vec::new(),
+            found_columns: String::new(),
         }
     }
 

@@ -44,10 +44,29 @@ pub(super) fn open<'a>(
     schema: &TableSchema,
     label: &str,
     settings: &[Setting],
-    mut columns: impl Iterator<Item = &'a Ident>,
+    columns: impl Iterator<Item = &'a Ident>,
     extensions: &Extensions,
     zone: &TimeZone,
 ) -> Result<Opened> {
+    let is_switched_off = |setting: &&Setting| {
+        setting.value.eq_ignore_ascii_case("false")
+            && SWITCHES.iter().any(|end| setting.key.ends_with(end))
+    };
+    let switched_off = settings.iter().filter(is_switched_off).map(|setting| setting.key.as_str());
+    let table = TableContext { schema, zone, formats: &extensions.formats, label };
+    with_options(settings, columns, extensions, |options| {
+        open_with(&table, options, switched_off, extensions)
+    })
+}
+
+/// Gives `work` a table's options, with their secrets filled in. Its error gets a place, and shows
+/// no secret.
+pub(super) fn with_options<'a, T>(
+    settings: &[Setting],
+    mut columns: impl Iterator<Item = &'a Ident>,
+    extensions: &Extensions,
+    work: impl FnOnce(Options) -> Result<T, TableError>,
+) -> Result<T> {
     for (at, setting) in settings.iter().enumerate() {
         if settings[..at].iter().any(|earlier| earlier.key == setting.key) {
             let message = format!("the option {} is given twice", setting.key);
@@ -61,13 +80,7 @@ pub(super) fn open<'a>(
     let values = settings.iter().map(reveal).collect::<Result<Vec<_>>>()?;
     let pairs = settings.iter().zip(&values);
     let options = Options::new(pairs.map(|(setting, revealed)| (&setting.key, &revealed.value)));
-    let is_switched_off = |setting: &&Setting| {
-        setting.value.eq_ignore_ascii_case("false")
-            && SWITCHES.iter().any(|end| setting.key.ends_with(end))
-    };
-    let switched_off = settings.iter().filter(is_switched_off).map(|setting| setting.key.as_str());
-    let table = TableContext { schema, zone, formats: &extensions.formats, label };
-    open_with(&table, options, switched_off, extensions).map_err(|error| {
+    work(options).map_err(|error| {
         let setting = |key: &String| settings.iter().find(|setting| setting.key == *key);
         let place = match error.subject() {
             Subject::Table => None,

@@ -3,7 +3,8 @@
 use super::catalog::Catalog;
 use super::namespace::{DEFAULT_DATABASE, Definition, Namespace, Path, Vacancy};
 use super::relation::{Relation, Table};
-use super::{alter_table, create_table, derived_tables, lower};
+use super::{alter_table, create_table, derived_tables, lower, schema_columns};
+use crate::data::types;
 use crate::error::{At, Result, SqlError, refuse};
 use crate::extensions::Extensions;
 use crate::names::short_hash;
@@ -11,7 +12,7 @@ use crate::syntax::alter_table::Alteration;
 use crate::syntax::hints::ByPlace;
 use crate::syntax::setting::Setting;
 use crate::syntax::statements::{Declaration, Script, Statement, TableBase, View};
-use crate::syntax::table_definition::{Like, TableDefinition};
+use crate::syntax::table_definition::{ColumnDefinition, Like, TableDefinition};
 use crate::syntax::table_names::{self, Name};
 use jiff::tz::TimeZone;
 use sqlparser::ast::{Ident, Query};
@@ -27,6 +28,8 @@ pub(super) struct Scope<'a> {
     pub catalog: Catalog,
     /// The options that only tune Flink, in words.
     pub ignored: Vec<String>,
+    /// The columns that tables have taken from schemas, as text.
+    pub found_columns: String,
     extensions: &'a Extensions,
     zone: TimeZone,
     option_hints: ByPlace,
@@ -64,6 +67,7 @@ impl<'a> Scope<'a> {
             names: Namespace::default(),
             catalog: Catalog::new(&extensions.functions),
             ignored: Vec::new(),
+            found_columns: String::new(),
             extensions,
             zone: zone.clone(),
             option_hints: script.option_hints.clone(),
@@ -115,6 +119,7 @@ impl<'a> Scope<'a> {
         }
         let mut table = self.names.table(name)?.clone();
         table.options = derived_tables::overwritten(&table.options, hint);
+        schema_columns::forget_other_schema(&mut table, &self.names.table(name)?.options);
         // With the same hint at each use, the table keeps its label, and so its stored positions.
         let label = if self.hints_by_name[&name.last.value].len() == 1 {
             key.0.clone()
@@ -122,9 +127,22 @@ impl<'a> Scope<'a> {
             let pairs = key.1.iter().map(|(key, value)| format!("{key}\0{value}\0"));
             self.names.new_label(&format!("{}-{}", key.0, short_hash(&String::from_iter(pairs))))
         };
+        self.complete(&name.last, &mut table)?;
         self.open(&name.last, &label, table)?;
         self.hinted.insert(key, label.clone());
         Ok(label)
+    }
+
+    /// Gives a table that declares no columns those of its schema.
+    fn complete(&mut self, name: &Ident, table: &mut TableDefinition) -> Result<()> {
+        let declared = table.columns.len();
+        schema_columns::complete(name, table, self.extensions, &self.zone).at(name.span)?;
+        for (column, definition) in &table.columns[..table.columns.len() - declared] {
+            if let ColumnDefinition::Physical { ty, .. } = definition {
+                self.found_columns += &format!("{name}.{column} {};", types::name(ty));
+            }
+        }
+        Ok(())
     }
 
     fn open(&mut self, name: &Ident, label: &str, table: TableDefinition) -> Result<()> {
@@ -139,13 +157,17 @@ impl<'a> Scope<'a> {
     }
 
     /// Adds a table. If it is a template or has secrets, a failure waits until the table is used, so
-    /// that a job needs only the secrets of its own tables.
+    /// that a job needs only the secrets of its own tables. So does a failure to find its columns.
     pub fn add_table(
         &mut self,
         name: &Ident,
         vacancy: Vacancy,
-        table: TableDefinition,
+        mut table: TableDefinition,
     ) -> Result<()> {
+        if let Err(failure) = self.complete(name, &mut table) {
+            self.names.add(vacancy, Definition::Table(Box::new(table)), Some(failure));
+            return Ok(());
+        }
         let may_be_incomplete = self.templates.contains(&name.value)
             || table.options.iter().any(|option| !option.secrets.is_empty());
         let failure = match self.open(name, &vacancy.label, table.clone()).at(name.span) {
@@ -164,6 +186,7 @@ impl<'a> Scope<'a> {
             new_name.last = last.clone();
         }
         alter_table::apply(&mut table, alteration)?;
+        schema_columns::forget_other_schema(&mut table, &self.names.table(name)?.options);
         let vacancy = self.names.replace(name, &new_name)?;
         self.add_table(&new_name.last, vacancy, table)
     }

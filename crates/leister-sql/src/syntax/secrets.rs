@@ -10,8 +10,8 @@ use std::ops::Range;
 
 const MAX_SECRET_BYTES: usize = 1 << 20;
 
-/// An option can hold secrets if its key has one of these in it, or is `url`.
-const SECRET_KEYS: [&str; 9] = [
+/// An option can hold secrets if its key has one of these in it, or is a URL's.
+const SECRET_KEYS: [&str; 11] = [
     "access-key",
     "api-key",
     "credential",
@@ -20,6 +20,8 @@ const SECRET_KEYS: [&str; 9] = [
     "password",
     "secret",
     "token",
+    "user-info",
+    "user.info",
     "username",
 ];
 
@@ -37,6 +39,11 @@ pub(crate) fn may_hold_secrets(key: &str) -> bool {
         || SECRET_KEYS.iter().any(|word| key.contains(word))
 }
 
+/// Whether the option `key` is a connector's or a format's URL.
+fn is_url(key: &str) -> bool {
+    key == "url" || key.ends_with(".url")
+}
+
 /// The error for a secret anywhere but in a table's option.
 pub(super) fn misplaced() -> SqlError {
     SqlError::new(
@@ -47,7 +54,7 @@ pub(super) fn misplaced() -> SqlError {
 
 /// Checks that the option `key` can keep the `secrets` in its `value`.
 pub(super) fn expect_kept(key: &str, value: &str, secrets: &Secrets) -> Result<()> {
-    if key == "url" {
+    if is_url(key) {
         let is_kept = |secret| is_whole(value, secret) || is_in_login(value, secret);
         if !secrets.iter().all(is_kept) {
             refuse!(
@@ -98,7 +105,7 @@ impl Revealed {
             let secret = read(&written["${".len()..written.len() - "}".len()])?;
             let escaped = if is_whole(value, place) {
                 secret
-            } else if key == "url" {
+            } else if is_url(key) {
                 utf8_percent_encode(&secret, NON_ALPHANUMERIC).to_string()
             } else if key.ends_with("jaas.config") {
                 secret.replace('\\', r"\\").replace('"', r#"\""#).replace('\'', r"\'")

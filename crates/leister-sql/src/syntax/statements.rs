@@ -340,7 +340,7 @@ fn create(parser: &mut Parser) -> Result<Statement> {
                 TableBase::Like(Like::parse(parser)?)
             } else if parser.eat("AS") {
                 TableBase::Query(parser.parse_query()?)
-            } else if table.columns.is_empty() {
+            } else if table.columns.is_empty() && !table.has_format() {
                 return Err(parser.unexpected("columns before WITH, or LIKE or AS after it"));
             } else {
                 TableBase::None

@@ -22,6 +22,8 @@ pub(crate) struct TableDefinition {
     /// The columns of `PARTITIONED BY`.
     pub partition: Vec<Ident>,
     pub options: Vec<Setting>,
+    /// The options that keep its formats to the schemas that it has taken its columns from.
+    pub schema_options: Vec<Setting>,
     pub comment: Option<String>,
     /// The comment of each column that has one, by the column's name.
     pub column_comments: BTreeMap<String, String>,
@@ -140,6 +142,11 @@ impl TableDefinition {
             table.options = parser.list(Setting::parse)?;
         }
         Ok(table)
+    }
+
+    /// Whether the table names a format, whose schema may stand in for its columns.
+    pub(super) fn has_format(&self) -> bool {
+        self.options.iter().any(|option| ["format", "value.format"].contains(&option.key.as_str()))
     }
 
     /// Reads one item of the list of columns: a column, the primary key or the watermark.

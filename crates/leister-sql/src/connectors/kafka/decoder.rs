@@ -231,11 +231,12 @@ impl MessageDecoder {
     }
 
     /// The primary key of the last row of a message, as the job's states have it.
-    pub fn key_of(&self, message: &Message) -> Option<Value> {
-        let rows = self.decode(std::slice::from_ref(message)).ok()?.batch.rows;
-        let last = rows.slice(rows.num_rows().checked_sub(1)?, 1);
+    pub fn key_of(&self, message: &Message) -> Result<Option<Value>> {
+        let rows = self.decode(std::slice::from_ref(message))?.batch.rows;
+        let Some(last) = rows.num_rows().checked_sub(1) else { return Ok(None) };
+        let last = rows.slice(last, 1);
         let part = |&column: &usize| arrays::to_values(last.column(column)).swap_remove(0);
-        Some(Value::key(self.key_columns.iter().map(part)))
+        Ok(Some(Value::key(self.key_columns.iter().map(part))))
     }
 
     /// The batch that deletes `key`.

@@ -2,9 +2,12 @@
 
 mod decoder;
 mod encoder;
+mod formats;
 mod metadata;
 mod part;
 mod part_decoder;
+
+pub(super) use formats::find_columns;
 
 use super::Opened;
 use crate::connector::{Connector, Scan, Sink, SinkInput, SinkMode, Source, TableContext};
@@ -132,7 +135,7 @@ fn parts(
     {
         return Err(TableError::new("EXCEPT_KEY needs a key; give 'key.format' and 'key.fields'"));
     }
-    let prefix = if is_upsert || options.has("value.format") { "value." } else { "" };
+    let prefix = formats::value_prefix(is_upsert, options);
     Ok((key, Part::new(table, in_value, "", prefix, options)?))
 }
 
@@ -164,6 +167,7 @@ fn meaning(
 impl Topic {
     fn new(is_upsert: bool, table: &TableContext, options: &mut Options) -> Result<Self> {
         let schema = table.schema;
+        formats::set_subjects(options);
         let names = options
             .need("topic", &schema.name, |text| text.split(';').map(topic_name).collect())?;
         let group = options.text("properties.group.id");
@@ -255,7 +259,7 @@ impl Source for Topic {
             let states = Vec::from_iter(scan.key_states.iter().map(String::as_str));
             let for_keys = decoder.clone();
             let key_of = move |message: &leister_connect::kafka::Message| for_keys.key_of(message);
-            spout = spout.reconcile(&states, key_of, move |key| decoder.deletion(&key));
+            spout = spout.try_reconcile(&states, key_of, move |key| decoder.deletion(&key));
         }
         Ok(scan.topology.stream(scan.name, spout))
     }

@@ -1,10 +1,10 @@
-//! A bounded cache of what has been parsed of files, so that a footer is not parsed for each split.
+//! A bounded cache of what has been parsed of files, so that an index is not read for each split.
 
-use super::footer::read_range;
 use leister::Result;
 use std::collections::VecDeque;
 use std::fs::File;
-use std::os::unix::fs::MetadataExt;
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 
@@ -14,9 +14,15 @@ const MAX_BYTES: usize = 32 << 20;
 const MIN_FILES: usize = 4;
 const HASHED_TAIL_BYTES: u64 = 4096;
 
+pub(crate) fn read_range(file: &File, range: Range<u64>) -> Result<Vec<u8>> {
+    let mut bytes = vec![0; (range.end - range.start) as usize];
+    file.read_exact_at(&mut bytes, range.start)?;
+    Ok(bytes)
+}
+
 /// What tells a file from any other, and from its earlier contents.
 #[derive(PartialEq)]
-pub(super) struct FileIdentity {
+pub(crate) struct FileIdentity {
     device: u64,
     inode: u64,
     pub len: u64,
@@ -47,7 +53,7 @@ struct Entry<T> {
 }
 
 /// A value for each of the files that were used last.
-pub(super) struct FileCache<T> {
+pub(crate) struct FileCache<T> {
     /// The entries, with the one that was used last at the front.
     entries: Mutex<VecDeque<Entry<T>>>,
 }

@@ -1,0 +1,48 @@
+//! Messages that hold one record and nothing that names its schema, so that must be the table's.
+
+use super::read::RowReader;
+use super::write::RowWriter;
+use crate::batch::{Batch, Decoded};
+use crate::builder::BatchBuilder;
+use crate::format::{Decoder, Encoder};
+use arrow::datatypes::Fields;
+use leister::format::FileType;
+use leister::{Error, Result};
+
+pub(super) struct MessageDecoder {
+    pub fields: Fields,
+    pub reader: RowReader,
+}
+
+impl Decoder for MessageDecoder {
+    fn decode(&self, records: &[&[u8]]) -> Result<Decoded> {
+        let mut out = BatchBuilder::new(&self.fields);
+        for record in records {
+            out.record(|out| {
+                self.reader.read_message(record, out).map_err(|error| match record {
+                    [0, 0, _, _, _, ..] => Error::input(format!(
+                        "{error}; if it starts with a schema's id, use the format avro-confluent"
+                    )),
+                    _ => error,
+                })
+            });
+        }
+        out.finish()
+    }
+}
+
+pub(super) struct MessageEncoder {
+    pub writer: RowWriter,
+}
+
+impl FileType for MessageEncoder {
+    fn extension(&self) -> &'static str {
+        "avro"
+    }
+}
+
+impl Encoder for MessageEncoder {
+    fn encode(&self, batch: &Batch, write: &mut dyn FnMut(Option<&[u8]>)) -> Result<()> {
+        self.writer.each(batch, &[], |record| write(Some(record)))
+    }
+}
