@@ -4,6 +4,7 @@ use super::*;
 use crate::{LEISTER, leister, run, table};
 use leister_acceptance::kills::Kills;
 use leister_acceptance::process::Process;
+use leister_acceptance::s3::S3;
 use leister_acceptance::{sorted, wait_until};
 
 const CODECS: [&str; 6] = ["null", "deflate", "snappy", "zstandard", "bzip2", "xz"];
@@ -172,4 +173,33 @@ fn a_table_that_avro_cannot_hold_is_refused_before_it_runs() {
         .expect(2, &["has no schema to take columns from"]);
     select(&sandbox, &(table("t", "n INT", "avro-confluent", "") + "SELECT * FROM t"))
         .expect(2, &["a schema registry is for messages"]);
+}
+
+#[test]
+fn partitioned_tables_on_disk_and_in_s3_read_back_as_they_were_written() {
+    let (s3, sandbox) = (S3::start(), Sandbox::default());
+    sandbox.write("row.proto", "message Row { optional int32 n = 1; }");
+    let avro = "'format' = 'avro'";
+    let protobuf = "'format' = 'protobuf', 'protobuf.schema' = 'row.proto'";
+    let places = [("lake", avro), ("s3://bucket/a", avro), ("s3://bucket/p", protobuf)];
+    let lake = |name: usize, columns: &str| {
+        let (path, format) = places[name];
+        format!(
+            "CREATE TABLE t{name} {columns} PARTITIONED BY (part)
+             WITH ('connector' = 'filesystem', 'path' = '{path}', {format}, {});",
+            s3.options()
+        )
+    };
+    let declared = "(n INT, part STRING)";
+    let insert = |name| {
+        lake(name, declared) + &format!("INSERT INTO t{name} VALUES (1, 'a'), (2, 'b'), (4, 'b');")
+    };
+    run(&sandbox, &[0, 1, 2].map(insert).concat(), "").expect(0, &["exactly-once"]);
+    let files = python_steps(&reading(&sandbox, "lake/part=a"));
+    assert_eq!(files, [json!({"codec": "snappy", "rows": [{"n": 1}]})]);
+    for (name, columns) in [(0, ""), (1, declared), (2, "")] {
+        let sql =
+            lake(name, columns) + &format!("SELECT SUM(n) AS n FROM t{name} WHERE part = 'b'");
+        assert_eq!(rows(select(&sandbox, &sql)), json!([{"n": 6}]));
+    }
 }
