@@ -160,7 +160,8 @@ impl Storage {
                     let keys = urls.iter().filter_map(|url| Some(split_url(url)?.1.to_owned()));
                     client.delete(&Vec::from_iter(keys))?;
                 }
-                urls.iter().filter_map(|url| local_path(url)).try_for_each(fs::remove_file)?;
+                let paths = urls.iter().filter_map(|url| local_path(url));
+                paths.filter(|path| path.exists()).try_for_each(fs::remove_file)?;
             }
             Ok(())
         };

@@ -2,8 +2,10 @@
 
 use super::{ACCESS_KEY, COLUMNS, Json, Lake, PASSWORD, json, notes, pyiceberg};
 use crate::{leister, run};
+use leister_acceptance::process::Process;
 use leister_acceptance::sandbox::Sandbox;
-use leister_acceptance::{MockHttp, Received, Reply};
+use leister_acceptance::{MockHttp, Received, Reply, wait_until};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 fn reply(status: u16, body: Json) -> Option<Reply> {
@@ -106,30 +108,51 @@ fn a_refused_token_is_not_shown() {
     assert!(!ended.said.contains("sesame"));
 }
 
-#[test]
-fn a_table_in_a_folder_is_written_and_read() {
-    let sandbox = Sandbox::default();
-    let schema = json!({"schema-id": 0, "fields": super::fields(&[("id", json!("long")), ("note", json!("string"))])});
-    let metadata = std::sync::Mutex::new(json!({
+/// A catalog with one table, in the folder `lake`. It confirms every commit, and does not keep
+/// those whose numbers are `dropped`.
+fn folder_catalog(sandbox: &Sandbox, dropped: &'static [usize]) -> MockHttp {
+    let fields = super::fields(&[("id", json!("long")), ("note", json!("string"))]);
+    let metadata = Mutex::new(json!({
         "format-version": 2, "table-uuid": "u", "last-updated-ms": 0,
         "location": format!("file://{}", sandbox.path("lake").display()),
-        "schemas": [schema], "current-schema-id": 0,
+        "schemas": [{"schema-id": 0, "fields": fields}], "current-schema-id": 0,
         "partition-specs": [{"spec-id": 0, "fields": []}], "default-spec-id": 0,
     }));
-    let catalog = MockHttp::start(move |request| {
+    let commits = AtomicUsize::new(0);
+    MockHttp::start(move |request| {
         let mut metadata = metadata.lock().unwrap();
-        if let Ok(commit) = serde_json::from_slice::<Json>(&request.body) {
+        if let Ok(commit) = serde_json::from_slice::<Json>(&request.body)
+            && !dropped.contains(&commits.fetch_add(1, SeqCst))
+        {
             let snapshot = &commit["updates"][0]["snapshot"];
             metadata["snapshots"] = json!([snapshot]);
             metadata["current-snapshot-id"] = snapshot["snapshot-id"].clone();
+            metadata["last-sequence-number"] = snapshot["sequence-number"].clone();
+            metadata["properties"] = commit["updates"][2]["updates"].clone();
         }
         reply(200, json!({"metadata": *metadata}))
-    });
+    })
+}
+
+#[test]
+fn a_commit_that_the_catalog_confirms_and_drops_is_made_again() {
+    let sandbox = Sandbox::default();
+    let catalog = folder_catalog(&sandbox, &[0, 2]);
     let read = select(&catalog.url(), "");
-    run(&sandbox, &read.replace("SELECT * FROM t", "INSERT INTO t VALUES (1, 'a')"), "")
-        .expect(0, &[]);
-    assert_eq!(sandbox.list("lake/data").len(), 1);
-    run(&sandbox, &read, "--fresh").expect(0, &[r#"{"id":1,"note":"a"}"#]);
+    let write = crate::table("input", COLUMNS, "json", "")
+        + &read.replace("SELECT * FROM t", "INSERT INTO t SELECT * FROM input");
+    let rows = super::long_notes(0..100);
+    let lines = |rows: &[Json]| String::from_iter(rows.iter().map(|row| format!("{row}\n")));
+    sandbox.write("input", lines(&rows[..50]));
+    sandbox.write("job.sql", &write);
+    let args = "run job.sql --state state --follow --roll-interval 10ms";
+    let job = Process::start(&sandbox, crate::LEISTER, args);
+    wait_until("the idle job looks again", || job.said().contains("has dropped a commit"));
+    super::stop(job);
+    sandbox.append("input", lines(&rows[50..]));
+    run(&sandbox, &write, "").expect(0, &["has dropped a commit"]);
+    run(&sandbox, &read, "--fresh").expect(0, &[&lines(&rows), "100 records read"]);
+    assert!(sandbox.list("lake/data/_leister/default").is_empty());
 }
 
 #[test]

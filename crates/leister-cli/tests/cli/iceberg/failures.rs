@@ -2,10 +2,12 @@
 
 use super::{COLUMNS, Lake, call_on, ids, json, long_notes, notes, stop};
 use crate::{LEISTER, leister};
+use leister_acceptance::cluster::Cluster;
 use leister_acceptance::kills::Kills;
 use leister_acceptance::process::Process;
 use leister_acceptance::seaweedfs::{Passage, Relay};
 use leister_acceptance::wait_until;
+use leister_acceptance::zookeeper::ZooKeeper;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Barrier};
 
@@ -50,8 +52,10 @@ fn committed_rows_outlive_kills_and_the_loss_of_the_state_folder() {
     }
     let mut job = lake.follow("--changelog changelog --roll-interval 10ms");
     lake.wait_for_rows(&mut job, &long_notes(0..252));
+    wait_until("the waiting rows are removed", || {
+        lake.call("stored_files", json!(["data/_leister"])) == json!([])
+    });
     stop(job);
-    assert_eq!(lake.call("stored_files", json!(["data/_leister"])), json!([]));
 
     // With no changelog, the job would write all its rows again.
     std::fs::remove_dir_all(lake.sandbox.path("state")).unwrap();
@@ -195,4 +199,28 @@ fn the_job_stops_if_the_table_or_its_own_state_has_gone_back() {
     lake.run("").expect(2, &["has been dropped", "--fresh"]);
     lake.run("--fresh").expect(0, &[]);
     assert_eq!(ids(&lake.rows()), [1, 2]);
+}
+
+#[test]
+fn a_cluster_copies_a_table_exactly_when_its_leader_is_killed() {
+    let (source, target) = (Lake::with_table(json!({})), Lake::new());
+    source.call("append", json!([notes(0..50, "a")]));
+    source.call("add_deletes", json!(["positions", [0]]));
+    let args = "run job.sql --workers 1 --batch-size 20 --roll-interval 10ms";
+    let mut cluster = Cluster::new(LEISTER, args, ZooKeeper::start(500));
+    let read =
+        source.declare(COLUMNS, ", 'monitor-interval' = '20 ms'").replace("TABLE t", "TABLE s");
+    let sql = read
+        + &target.declare(super::KEYED_COLUMNS, "")
+        + "INSERT INTO t SELECT id, MAX(note) || CAST(COUNT(*) AS STRING) FROM s GROUP BY id";
+    cluster.sandbox.write("job.sql", sql);
+    let members = [0, 1];
+    members.iter().for_each(|&number| cluster.start(number, "--follow"));
+    cluster.settle(&members, 0);
+    cluster.wait_until("the snapshot is copied", || target.rows() == notes(1..50, "a1"));
+    let leader = cluster.take(cluster.leader(&members));
+    Kills::default().kill_amid_input(leader);
+    source.call("append", json!([notes(40..60, "b")]));
+    let expected = [notes(1..40, "a1"), notes(40..50, "b2"), notes(50..60, "b1")].concat();
+    cluster.wait_until("the appended rows are copied", || target.rows() == expected);
 }

@@ -6,6 +6,8 @@ mod options;
 mod sink;
 mod spout;
 
+mod publisher;
+
 mod history;
 mod marker;
 mod roll;
