@@ -29,6 +29,7 @@ pub struct SinkContext<'a> {
     /// See [`watermark_ms`](Self::watermark_ms).
     pub(crate) watermark_ms: Option<i64>,
     pub(crate) state_folder: Option<&'a Path>,
+    pub(crate) buffer_bytes: usize,
     /// Set by [`roll_again`](Self::roll_again).
     pub(crate) wants_roll: AtomicBool,
 }
@@ -88,6 +89,7 @@ impl<'a> SinkContext<'a> {
             keeps_open: false,
             watermark_ms: None,
             state_folder: None,
+            buffer_bytes: 0,
             wants_roll: AtomicBool::new(false),
         }
     }
@@ -128,6 +130,11 @@ impl<'a> SinkContext<'a> {
     /// It can go back.
     pub fn watermark_ms(&self) -> Option<i64> {
         self.watermark_ms
+    }
+
+    /// The share of `--memory` that a call may use until it returns. Sinks are called one at a time.
+    pub fn buffer_bytes(&self) -> usize {
+        self.buffer_bytes
     }
 
     /// A folder on the job's own disk, for temporary files that have no name.

@@ -466,7 +466,8 @@ impl<'a> Committer<'a> {
     fn schedule_roll_after(&mut self, interval: Duration) {
         let options = &self.shared.options;
         let interval_ms = u64::try_from(interval.as_millis()).unwrap_or(u64::MAX);
-        self.roll_at_ms.get_or_insert(options.clock.now_ms().saturating_add(interval_ms));
+        let at_ms = options.clock.now_ms().saturating_add(interval_ms);
+        self.roll_at_ms = Some(self.roll_at_ms.map_or(at_ms, |planned| planned.min(at_ms)));
     }
 
     fn is_time_to_roll(&self) -> bool {

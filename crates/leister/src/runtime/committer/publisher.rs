@@ -46,6 +46,7 @@ pub(crate) struct Publisher<'a> {
     /// Whether a sink has asked for another roll.
     pub wants_roll: Cell<bool>,
     state_folder: PathBuf,
+    buffer_bytes: usize,
 }
 
 impl<'a> Publisher<'a> {
@@ -64,6 +65,7 @@ impl<'a> Publisher<'a> {
             watermarks: BTreeMap::new(),
             wants_roll: Cell::new(false),
             state_folder: shared.options.state_folder(&shared.dataflow.job),
+            buffer_bytes: usize::try_from(shared.options.memory_bytes() / 4).unwrap_or(usize::MAX),
         }
     }
 
@@ -182,6 +184,7 @@ impl<'a> Publisher<'a> {
                 keeps_open: options.keep_open,
                 watermark_ms: self.watermarks.get(&sink.name).copied(),
                 state_folder: Some(&self.state_folder),
+                buffer_bytes: self.buffer_bytes,
                 ..SinkContext::new(&sink.name, txid, roll != Roll::No && !holds, &options.disk)
             };
             // The sink for dead letters has no block in the job graph.
