@@ -15,9 +15,13 @@ use serde_json::{Value as Json, json};
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
 
 /// How much of a server's message an error repeats.
 const MAX_MESSAGE_LETTERS: usize = 500;
+/// Some catalogs give new keys in every reply. The old ones, and their connections, are used for this
+/// long.
+const KEYS_LIFETIME: Duration = Duration::from_secs(60);
 
 /// Where a catalog is, and how it and its tables' files are reached.
 #[derive(Clone)]
@@ -70,8 +74,8 @@ pub struct Catalog {
     session: Session,
     /// What the catalog has said of itself.
     config: OnceLock<Properties>,
-    /// The storage that was used last, which is kept until the catalog gives other keys.
-    storage: Mutex<Option<Arc<Storage>>>,
+    /// The storage that was used last, and when it was set up.
+    storage: Mutex<Option<(Arc<Storage>, Instant)>>,
     pub(super) scratch_folder: OnceLock<PathBuf>,
 }
 
@@ -154,8 +158,12 @@ impl Catalog {
         given.extend(config.into_iter().chain(keys.into_iter().flat_map(|keys| keys.config)));
         let settings = storage::Settings::new(&metadata.location, &self.settings.storage, &given);
         let mut kept = self.storage.lock().unwrap_or_else(PoisonError::into_inner);
-        kept.take_if(|storage| storage.settings != settings);
-        Ok(Some((metadata, kept.get_or_insert_with(|| Storage::new(settings).into()).clone())))
+        kept.take_if(|(storage, since)| {
+            storage.settings != settings && since.elapsed() > KEYS_LIFETIME
+        });
+        let (storage, _) =
+            kept.get_or_insert_with(|| (Storage::new(settings).into(), Instant::now()));
+        Ok(Some((metadata, storage.clone())))
     }
 
     /// Creates a table of format version 2, and its namespace, unless they exist.

@@ -80,6 +80,17 @@ fn many_commits_make_one_file_and_one_snapshot_for_each_roll() {
 }
 
 #[test]
+fn a_file_ends_at_the_size_that_the_table_asks_for() {
+    let lake = Lake::with_table(json!({"write.target-file-size-bytes": "100000"}));
+    lake.copy_input(COLUMNS);
+    lake.feed(&long_notes(0..400));
+    lake.run("--batch-size 20 --roll-interval 1h").expect(0, &[]);
+    assert_eq!(lake.rows(), long_notes(0..400));
+    assert_eq!(lake.count("snapshots"), 1);
+    assert!((3..=5).contains(&lake.count("data")));
+}
+
+#[test]
 fn manifests_are_merged_with_those_of_other_writers() {
     let lake = Lake::with_table(json!({"commit.manifest.min-count-to-merge": "4"}));
     lake.call("append", json!([notes([100], "theirs")]));

@@ -13,14 +13,14 @@ use leister_connect::iceberg::{
 };
 use leister_formats::parquet::{FileWriter, WrittenFile};
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 /// What the name of each file that Leister writes starts with.
 const NAME_START: &str = "leister-";
-/// How much memory the unfinished files take at most, and so how large a file gets.
-const MAX_OPEN_BYTES: usize = 128 << 20;
-/// How much of a partitioned table's rows is gathered before it is divided among the files.
-const MAX_WAITING_BYTES: usize = 32 << 20;
+/// How much memory the unfinished files may take, and so how large a file can get. A quarter as much
+/// of a partitioned table's rows is gathered before it is divided among the files.
+const OPEN_BYTES: RangeInclusive<usize> = (4 << 20)..=(128 << 20);
 /// Finished files are uploaded side by side when they come to this much.
 const MAX_FINISHED_BYTES: usize = 8 << 20;
 const MAX_BOUND_BYTES: usize = 64;
@@ -39,7 +39,9 @@ pub(super) struct NewFiles<'a> {
     pub schema: SchemaRef,
     /// The column and the transform of each partition field.
     transforms: Vec<(&'a Field, Transform)>,
-    target_bytes: usize,
+    /// How large a file gets.
+    pub target_bytes: usize,
+    max_open_bytes: usize,
     /// How many rows each partition has been given.
     pub counts: HashMap<Partition, u64>,
     waiting: Waiting,
@@ -61,7 +63,9 @@ struct Waiting {
 }
 
 impl<'a> NewFiles<'a> {
-    pub fn new(table: &'a Table) -> Result<Self> {
+    /// Begins files that take about `buffer_bytes` of memory in all.
+    pub fn new(table: &'a Table, buffer_bytes: usize) -> Result<Self> {
+        let max_open_bytes = (buffer_bytes / 2).clamp(*OPEN_BYTES.start(), *OPEN_BYTES.end());
         let metadata = &table.metadata;
         let spec = metadata.spec(metadata.default_spec_id)?.fields.iter();
         let transforms =
@@ -73,7 +77,8 @@ impl<'a> NewFiles<'a> {
             fields,
             schema: schema_of(types::arrow_fields(fields)),
             transforms: transforms.collect::<Result<_>>()?,
-            target_bytes: target.map_or(usize::MAX, |bytes| bytes as usize),
+            target_bytes: target.map_or(usize::MAX, |bytes| bytes as usize).min(max_open_bytes),
+            max_open_bytes,
             counts: HashMap::new(),
             waiting: Waiting::default(),
             open: HashMap::new(),
@@ -118,7 +123,7 @@ impl<'a> NewFiles<'a> {
         let sizes = rows.columns().iter().map(|column| column.to_data().get_slice_memory_size());
         waiting.bytes += sizes.flatten().sum::<usize>() + count * size_of::<u32>();
         waiting.batches.push(rows);
-        if waiting.bytes > MAX_WAITING_BYTES { self.divide(false) } else { Ok(()) }
+        if waiting.bytes > self.max_open_bytes / 4 { self.divide(false) } else { Ok(()) }
     }
 
     /// Moves the waiting rows to the files of their partitions.
@@ -143,7 +148,7 @@ impl<'a> NewFiles<'a> {
         };
         writer.write(rows)?;
         let is_full = writer.file_bytes() >= self.target_bytes
-            || self.open_bytes + writer.memory_bytes() > MAX_OPEN_BYTES;
+            || self.open_bytes + writer.memory_bytes() > self.max_open_bytes;
         if is_last || is_full {
             return self.finish_data(partition, writer);
         }

@@ -44,6 +44,8 @@ pub(super) struct Publisher {
     contended: Option<Instant>,
     /// Whether the pieces that earlier failures have left are removed.
     pub is_swept: bool,
+    /// How much memory a roll may take.
+    pub buffer_bytes: usize,
 }
 
 fn refusal(problem: &str) -> Error {
@@ -60,6 +62,7 @@ impl Publisher {
             committed: None,
             contended: None,
             is_swept: false,
+            buffer_bytes: 0,
         }
     }
 
@@ -161,7 +164,7 @@ impl Publisher {
         sealed: &Sealed,
     ) -> Result<Outcome> {
         let &Sealed { fence, snapshot_id, txid, ref spool } = sealed;
-        let kept = roll.take().map_or_else(|| Roll::new(spool, table), Ok)?;
+        let kept = roll.take().map_or_else(|| Roll::new(spool, table, self.buffer_bytes), Ok)?;
         let files = roll.insert(kept).files(table, &mut self.caches).map_err(Error::fatal)?;
         let sequence_number = table.next_sequence_number();
         let marker =

@@ -7,15 +7,15 @@ use super::file_writer::NewFiles;
 use super::keys::{KeyEntry, push_entries};
 use super::row_set::RowSet;
 use super::spool::{Chunk, Chunks, Spool};
-use super::upserts::{ChangedKeys, Plan, Upserts};
+use super::upserts::{ChangedKeys, NewRows, Plan, Upserts};
 use super::{literals, types};
 use arrow::array::{BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use leister::{Error, Result};
 use leister_connect::iceberg::{
-    DataFile, Field, Listing, Literal, ManifestCache, Partition, Table, in_parallel,
+    DataFile, Field, Listing, Literal, ManifestCache, Table, in_parallel,
 };
-use std::collections::HashMap;
+
 use std::sync::Arc;
 
 /// How many files that are folded are opened side by side.
@@ -32,6 +32,7 @@ pub(super) struct Caches {
 pub(super) struct Roll {
     chunks: Chunks,
     key: Vec<String>,
+    buffer_bytes: usize,
     written: Option<Written>,
 }
 
@@ -40,13 +41,13 @@ pub(super) struct Written {
     pub data: Vec<Arc<DataFile>>,
     pub deletes: Vec<Arc<DataFile>>,
     pub plan: Plan,
-    /// With a key: the keys of the rows, and how many rows each partition gets.
-    changes: Option<(ChangedKeys, HashMap<Partition, u64>)>,
+    /// With a key: the keys of the rows, and the files that the rows go to.
+    changes: Option<(ChangedKeys, NewRows)>,
 }
 
 impl Roll {
-    pub fn new(spool: &Spool, table: &Table) -> Result<Self> {
-        Ok(Self { chunks: spool.read(table)?, key: spool.key.clone(), written: None })
+    pub fn new(spool: &Spool, table: &Table, buffer_bytes: usize) -> Result<Self> {
+        Ok(Self { chunks: spool.read(table)?, key: spool.key.clone(), buffer_bytes, written: None })
     }
 
     /// The files that add the rows to `table`. Any that were written for an earlier state of the
@@ -54,10 +55,10 @@ impl Roll {
     pub fn files(&mut self, table: &Table, caches: &mut Caches) -> Result<&Written> {
         let mut kept = self.written.take();
         if let Some(written) = &mut kept
-            && let Some((keys, counts)) = &written.changes
+            && let Some((keys, new_rows)) = &written.changes
         {
             let is_same_key = keys.fields == self.key_fields(table)?;
-            let plan = is_same_key.then(|| plan(table, keys, counts, caches)).transpose()?;
+            let plan = is_same_key.then(|| plan(table, keys, new_rows, caches)).transpose()?;
             match plan.filter(|plan| plan.folds == written.plan.folds) {
                 Some(plan) if plan.deletes == written.plan.deletes => written.plan = plan,
                 Some(plan) => {
@@ -83,7 +84,7 @@ impl Roll {
     }
 
     fn write(&self, table: &Table, caches: &mut Caches) -> Result<Written> {
-        let mut files = NewFiles::new(table)?;
+        let mut files = NewFiles::new(table, self.buffer_bytes)?;
         let upserts = (!self.key.is_empty()).then(|| self.changed_keys(table)).transpose()?;
         let mut rows_before = 0;
         for chunk in self.chunks.decode() {
@@ -98,8 +99,10 @@ impl Roll {
             }
             files.write(conform(&with_current_names(rows, table)?, &files.schema)?)?;
         }
-        let changes = upserts.map(|(keys, _)| (keys, files.counts.clone()));
-        let plan = changes.as_ref().map(|(keys, counts)| plan(table, keys, counts, caches));
+        let changes = upserts.map(|(keys, _)| {
+            (keys, NewRows { counts: files.counts.clone(), file_bytes: files.target_bytes as u64 })
+        });
+        let plan = changes.as_ref().map(|(keys, new_rows)| plan(table, keys, new_rows, caches));
         let plan = plan.transpose()?.unwrap_or_default();
         let all_columns = as_stored(&table.metadata, &table.metadata.schema()?.fields);
         for folds in plan.folds.chunks(FOLDS_AT_ONCE) {
@@ -151,7 +154,7 @@ impl Roll {
 fn plan(
     table: &Table,
     keys: &ChangedKeys,
-    new_rows: &HashMap<Partition, u64>,
+    new_rows: &NewRows,
     caches: &mut Caches,
 ) -> Result<Plan> {
     let Some(snapshot) = table.metadata.current_snapshot() else { return Ok(Plan::default()) };
@@ -161,7 +164,8 @@ fn plan(
 }
 
 fn write_deletes(table: &Table, plan: &Plan) -> Result<Vec<Arc<DataFile>>> {
-    let mut files = NewFiles::new(table)?;
+    // A delete file is finished at once, so it needs no buffer.
+    let mut files = NewFiles::new(table, 0)?;
     plan.deletes.iter().try_for_each(|(data, rows)| files.delete(data, rows))?;
     files.finish()
 }

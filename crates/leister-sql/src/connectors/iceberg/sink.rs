@@ -210,6 +210,7 @@ impl Sink<Batch> for IcebergSink {
             (session.published, session.base) = (None, None);
             session.series = fastrand::u64(..);
             session.publisher.is_swept = false;
+            session.publisher.buffer_bytes = context.buffer_bytes();
             session.publish(&position.sealed)?;
             if position.open.rows > 0 && position.open.key != self.key {
                 return Err(Error::usage(

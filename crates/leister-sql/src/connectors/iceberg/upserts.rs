@@ -17,8 +17,6 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-/// Small files are folded until their rows take this much.
-const MAX_FOLDED_BYTES: u64 = 64 << 20;
 /// A data file gets one delete file in place of all its others when it has this many, or when those
 /// are at most this many times as long as the new one.
 const MAX_DELETE_FILES: usize = 8;
@@ -46,6 +44,14 @@ impl ChangedKeys {
                 && upper.is_none_or(|upper| *least <= upper)
         })
     }
+}
+
+/// The rows that a snapshot adds.
+pub(super) struct NewRows {
+    /// How many each partition gets.
+    pub counts: HashMap<Partition, u64>,
+    /// How large their files can get. Small files are folded into those up to half of this.
+    pub file_bytes: u64,
 }
 
 /// What a snapshot does to the files that the table has.
@@ -94,14 +100,13 @@ impl Upserts {
         Ok(kept.insert(this))
     }
 
-    /// Plans to take the rows of `keys` out of the files of `listing`. `new_rows` says how many rows
-    /// each partition gets.
+    /// Plans to take the rows of `keys` out of the files of `listing`.
     pub fn plan(
         &mut self,
         table: &Table,
         listing: &Listing,
         keys: &ChangedKeys,
-        new_rows: &HashMap<Partition, u64>,
+        new_rows: &NewRows,
     ) -> Result<Plan> {
         let mut candidates = self.look_up(table, listing, keys)?;
         choose_folds(table, &mut candidates, new_rows);
@@ -189,19 +194,18 @@ impl Upserts {
 
 /// Folds a file that is mostly deleted, and one that is at most twice as long as the rows that its
 /// partition's new file has so far. A row is thus written again only a few times.
-fn choose_folds(table: &Table, candidates: &mut [Candidate], new_rows: &HashMap<Partition, u64>) {
+fn choose_folds(table: &Table, candidates: &mut [Candidate], new_rows: &NewRows) {
     let mut order = Vec::from_iter(candidates.iter_mut().filter(|candidate| {
         is_own(&candidate.file)
             && candidate.deletes.iter().all(|delete| delete.content == Content::PositionDeletes)
     }));
     order.sort_by_key(|candidate| candidate.live_rows);
-    let target = table.metadata.number("write.target-file-size-bytes");
-    let max_bytes = target.map_or(MAX_FOLDED_BYTES, |target| MAX_FOLDED_BYTES.min(target / 2));
+    let max_bytes = new_rows.file_bytes / 2;
     // The rows and the bytes that each partition's new file gets from folds.
     let mut folded = HashMap::<&Partition, (u64, u64)>::new();
     for Candidate { file, hits, live_rows, is_folded, .. } in order {
         let is_mostly_deleted = !hits.is_empty() && *live_rows < file.rows / 2;
-        let new_rows = new_rows.get_key_value(&file.partition);
+        let new_rows = new_rows.counts.get_key_value(&file.partition);
         let new_rows = new_rows.filter(|_| file.spec_id == table.metadata.default_spec_id);
         let Some((partition, new_rows)) = new_rows else {
             *is_folded = is_mostly_deleted;
