@@ -156,7 +156,7 @@ fn a_keyed_table_gets_new_rows_and_deletes() {
     let sql = table("t", "k STRING, n INT", "csv", "")
         + &alerts_to(&server.url(), "k STRING, n INT, PRIMARY KEY (k) NOT ENFORCED", "")
         + "INSERT INTO alerts SELECT k, SUM(n) FROM t GROUP BY k HAVING SUM(n) > 5";
-    for row in ["a,4\n", "a,4\n", "a,-7\n"] {
+    for row in ["a,4\n", "a,4\n", "a,0\n", "a,-7\n"] {
         sandbox.append("t", row);
         run(&sandbox, &sql, "").expect(0, &[]);
     }
@@ -178,7 +178,7 @@ fn secrets_reach_a_trusted_server_and_are_in_no_message_and_no_stored_file() {
         let header = format!(", 'headers.Authorization' = 'Bearer ${{env:TOKEN}}'{more}");
         sandbox.write("job.sql", job("${env:HOOK}", &header));
         let mut leister = Command::new(LEISTER);
-        leister.args([command, "job.sql", "--state", "state"]).current_dir(sandbox.path(""));
+        leister.args(command.split(' ')).arg("job.sql").current_dir(sandbox.path(""));
         leister.env("HOOK", format!("{}/xq9", server.url())).env("TOKEN", token);
         let ended = Process::spawn(&mut leister).wait();
         assert!(!ended.said.contains("xq9") && !ended.said.contains("zk7"), "{}", ended.said);
@@ -187,9 +187,9 @@ fn secrets_reach_a_trusted_server_and_are_in_no_message_and_no_stored_file() {
     let trust = format!(", 'ssl.ca.location' = '{}'", server.ca().display());
     start("check", "zk7", "").expect(0, &["json to https://127.0.0.1:"]);
     start("check", "zk7\r\nHost: other", "").expect(2, &["a line break"]);
-    start("run", "zk7", "").expect(2, &["certificate", "'ssl.ca.location'"]);
-    start("run", "zk7-old", &trust).expect(1, &["401", "check the login"]);
-    start("run", "zk7", &trust).expect(0, &[]);
+    start("run --state state", "zk7", "").expect(2, &["certificate", "'ssl.ca.location'"]);
+    start("run --state state", "zk7-old", &trust).expect(1, &["401", "check the login"]);
+    start("run --state state", "zk7", &trust).expect(0, &[]);
     assert_eq!(server.received().last().unwrap().path, "/xq9");
     assert_eq!(distinct_bodies(&server), bodies([1]));
     for (path, bytes) in sandbox.contents("state") {

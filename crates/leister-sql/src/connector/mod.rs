@@ -177,6 +177,12 @@ pub trait Sink {
         false
     }
 
+    /// In the mode [`Upsert`](SinkMode::Upsert): whether it may get a row that equals its key's last,
+    /// or the deletion of a key that has no row.
+    fn takes_repeats(&self) -> bool {
+        true
+    }
+
     /// The guarantee that a job accepts by inserting into the table. It is at-least-once for a sink
     /// that [may repeat](leister::sink::Sink::may_repeat) rows.
     fn guarantee(&self) -> Guarantee {

@@ -199,7 +199,11 @@ impl Outputs<'_> {
         if let Some(sent) = self.builder.states.sent_rows(inserts[0]) {
             let key = schema.key_columns().into_iter().map(|at| &schema.columns[at]);
             let key_form = Vec::from_iter(key.map(|column| types::name(&column.ty))).join(", ");
-            upserts = upserts.correct_after_changes(sent, &key_form, &row_form(table));
+            upserts = if sink.takes_repeats() {
+                upserts.correct_after_changes(sent, &key_form, &row_form(table))
+            } else {
+                upserts.correct_and_drop_repeats(sent, &key_form, &row_form(table))
+            };
         }
         sink.write(&SinkInput::of_upserts(&name, schema, &upserts))
     }

@@ -71,6 +71,23 @@ impl<K: Key, V: Data> Stream<(K, Option<V>)> {
     /// `key_form` describes the keys. If it changes, no key of the earlier form is deleted.
     /// `row_form` says how rows are written. If it changes, every row differs.
     pub fn correct_after_changes(&self, name: &str, key_form: &str, row_form: &str) -> Self {
+        self.track_sent_rows(name, key_form, row_form, false)
+    }
+
+    /// As [`correct_after_changes`](Self::correct_after_changes), and drops each upsert that would
+    /// change nothing: a row that equals its key's last, or the deletion of a key that has none. The
+    /// sink must hold no row that has not passed through here.
+    pub fn correct_and_drop_repeats(&self, name: &str, key_form: &str, row_form: &str) -> Self {
+        self.track_sent_rows(name, key_form, row_form, true)
+    }
+
+    fn track_sent_rows(
+        &self,
+        name: &str,
+        key_form: &str,
+        row_form: &str,
+        drops_repeats: bool,
+    ) -> Self {
         let seed = xxh3_64(row_form.as_bytes());
         let label = super::process::step_label(name);
         let requests = self.map_as(&label, |(key, row)| Ok((key, Request::Upsert(row))));
@@ -99,7 +116,14 @@ impl<K: Key, V: Data> Stream<(K, Option<V>)> {
                         return sent.update(context, |stored| *stored = unsent);
                     }
                     let noted = checksum.map(|checksum| (checksum, None));
-                    sent.update(context, |stored| *stored = noted)?;
+                    let is_repeat =
+                        match sent.update(context, |stored| std::mem::replace(stored, noted))? {
+                            Some((last, unsent)) => unsent.is_none() && checksum == Some(last),
+                            None => checksum.is_none(),
+                        };
+                    if is_repeat && drops_repeats {
+                        return Ok(());
+                    }
                     row
                 }
                 Request::Correct => match sent.update(context, take_row)? {

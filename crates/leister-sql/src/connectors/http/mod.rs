@@ -113,6 +113,10 @@ impl Sink for Webhook {
         if self.format.format.has_changes() { SinkMode::Retract } else { SinkMode::Upsert }
     }
 
+    fn takes_repeats(&self) -> bool {
+        false
+    }
+
     fn guarantee(&self) -> Guarantee {
         Guarantee::AtLeastOnce
     }
