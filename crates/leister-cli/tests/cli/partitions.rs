@@ -50,12 +50,12 @@ fn rows(sandbox: &Sandbox, folder: &str) -> Vec<String> {
 }
 
 #[test]
-fn folders_are_named_as_in_flink_and_read_back_from_csv_with_no_header() {
+fn folders_are_named_as_in_hive_and_read_back_from_csv_with_no_header() {
     let sandbox = Sandbox::default();
-    let names = ["east", "a/b=c:d%", "..", "行 x", "__DEFAULT_PARTITION__", "line\nbreak"];
+    let names = ["east", "a/b=c:d%", "..", "行 x", "__DEFAULT_PARTITION__", "line\nbreak", ""];
     let row = |(id, name)| serde_json::json!({"id": id, "name": name, "day": "2026-03-14"});
     let input = names.iter().enumerate().map(|named| format!("{}\n", row(named)));
-    sandbox.write("t", String::from_iter(input) + "{\"id\":6}\n");
+    sandbox.write("t", String::from_iter(input) + "{\"id\":7}\n");
     let columns = "name STRING, id INT, `day` DATE";
     let parted = table("parted", columns, "`day`, name", "csv", "");
     let sql = table("t", columns, "", "json", "") + &parted + "INSERT INTO parted SELECT * FROM t";
@@ -65,7 +65,8 @@ fn folders_are_named_as_in_flink_and_read_back_from_csv_with_no_header() {
         ("day=2026-03-14/name=east", "0\n"),
         ("day=2026-03-14/name=a%2Fb%3Dc%3Ad%25", "1\n"),
         ("day=2026-03-14/name=行 x", "3\n"),
-        ("day=__DEFAULT_PARTITION__/name=__DEFAULT_PARTITION__", "6\n"),
+        ("day=2026-03-14/name=", "6\n"),
+        ("day=__HIVE_DEFAULT_PARTITION__/name=__HIVE_DEFAULT_PARTITION__", "7\n"),
     ] {
         assert_eq!(files[&format!("{folder}/parted-00000001.csv")], text);
     }
@@ -75,8 +76,8 @@ fn folders_are_named_as_in_flink_and_read_back_from_csv_with_no_header() {
     leister(&sandbox, "run back.sql").expect(0, &[]);
     let mut found = sandbox.json_output("o");
     found.sort_by_key(|row| row["id"].as_i64());
-    assert_eq!(found[..6], Vec::from_iter(names.iter().enumerate().map(row)));
-    assert_eq!(found[6], serde_json::json!({"id": 6, "name": null, "day": null}));
+    assert_eq!(found[..7], Vec::from_iter(names.iter().enumerate().map(row)));
+    assert_eq!(found[7], serde_json::json!({"id": 7, "name": null, "day": null}));
 
     sandbox.write("parted/stray.csv", "7\n");
     leister(&sandbox, "run back.sql").expect(1, &["stray.csv", "in no folder named"]);
@@ -86,9 +87,8 @@ fn folders_are_named_as_in_flink_and_read_back_from_csv_with_no_header() {
 fn duckdb_reads_partitioned_parquet() {
     let sandbox = Sandbox::default();
     sandbox.write("t", "1,a/b\n2,\n3,a/b\n4,x y\n");
-    let null = ", 'partition.default-name' = '__HIVE_DEFAULT_PARTITION__'";
     let sql = table("t", "id INT, name STRING", "", "csv", "")
-        + &table("o", "id INT, name STRING", "name", "parquet", null)
+        + &table("o", "id INT, name STRING", "name", "parquet", "")
         + "INSERT INTO o SELECT * FROM t";
     run(&sandbox, &sql, "").expect(0, &[]);
     let found = lake(&["duckdb", "o/**/*.parquet"], |python| python.current_dir(sandbox.path("")));

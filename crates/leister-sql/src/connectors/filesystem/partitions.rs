@@ -14,7 +14,7 @@ use std::sync::{Mutex, PoisonError};
 
 /// What Flink names the folder of a null.
 const FLINK_NULL: &str = "__DEFAULT_PARTITION__";
-/// What Hive and Spark name it.
+/// What Hive and Spark name it. It is our default, since other readers take only this for a null.
 const HIVE_NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 /// For how many folders a filter remembers its answer.
 const MAX_JUDGED_FOLDERS: usize = 50_000;
@@ -80,7 +80,7 @@ impl Partitions {
 
     pub fn none(zone: &TimeZone) -> Self {
         let parsing = text::ParseOptions::new(zone);
-        Self { columns: Vec::new(), null_name: FLINK_NULL.into(), parsing }
+        Self { columns: Vec::new(), null_name: HIVE_NULL.into(), parsing }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -147,12 +147,12 @@ impl Partitions {
             escape(&column.name, &mut folder);
             folder.push('=');
             let value_start = folder.len();
-            if !value.is_null() {
+            if value.is_null() {
+                folder.push_str(&self.null_name);
+            } else {
                 escape(&text::cell(value, &column.ty), &mut folder);
             }
-            if folder.len() == value_start {
-                folder.push_str(&self.null_name);
-            } else if self.is_null(&folder.as_bytes()[value_start..]) {
+            if !value.is_null() && self.is_null(&folder.as_bytes()[value_start..]) {
                 // A text that is spelt like a null stays a text.
                 let spelt = folder.split_off(value_start);
                 folder.extend(percent_decode(spelt.as_bytes()).map(percent_encode_byte));
