@@ -89,10 +89,10 @@ fn duckdb_reads_partitioned_parquet() {
     sandbox.write("t", "1,a/b\n2,\n3,a/b\n4,x y\n");
     let sql = table("t", "id INT, name STRING", "", "csv", "")
         + &table("o", "id INT, name STRING", "name", "parquet", "")
-        + "INSERT INTO o SELECT * FROM t";
+        + "INSERT INTO o SELECT id, NULLIF(name, 'x y') FROM t";
     run(&sandbox, &sql, "").expect(0, &[]);
     let found = lake(&["duckdb", "o/**/*.parquet"], |python| python.current_dir(sandbox.path("")));
-    assert_eq!(found, [r#"[1,"a/b"]"#, "[2,null]", r#"[3,"a/b"]"#, r#"[4,"x y"]"#]);
+    assert_eq!(found, [r#"[1,"a/b"]"#, r#"[2,""]"#, r#"[3,"a/b"]"#, "[4,null]"]);
 }
 
 #[test]
