@@ -153,6 +153,22 @@ def write_protobuf(url, topic, rows, name="shop.Order"):
     return [serialize(message, context).hex() for message in messages]
 
 
+def write_built_in_types(url, topic):
+    """Writes a message whose schema has imports that get no reference."""
+    from confluent_kafka.schema_registry.protobuf import ProtobufSerializer
+    from google.type import fraction_pb2
+
+    file = descriptor_pb2.FileDescriptorProto(name="shop.proto", syntax="proto3")
+    file.dependency.extend(["confluent/types/decimal.proto", fraction_pb2.DESCRIPTOR.name])
+    fields = file.message_type.add(name="Shop").field
+    fields.add(name="share", number=1, type_name=".google.type.Fraction")
+    fields.add(name="price", number=2, type_name=".confluent.type.Decimal")
+    added = descriptor_pool.Default().AddSerializedFile(file.SerializeToString())
+    shop = message_factory.GetMessageClass(added.message_types_by_name["Shop"])
+    client, context = connect(url, topic, "value")
+    return [ProtobufSerializer(shop, client)(shop(share={"numerator": 3}), context).hex()]
+
+
 def read_protobuf(url, topic, messages):
     from confluent_kafka.schema_registry.protobuf import ProtobufDeserializer
 

@@ -12,6 +12,24 @@ use leister::{Error, Result};
 pub(super) struct MessageDecoder {
     pub fields: Fields,
     pub reader: RowReader,
+    /// The key of the option for the writer's schema, if the table's is only made of its columns.
+    pub missing_schema_key: Option<String>,
+}
+
+impl MessageDecoder {
+    /// Adds the likeliest remedy to a record's error.
+    fn advise(&self, record: &[u8], error: Error) -> Error {
+        Error::input(match (record, &self.missing_schema_key) {
+            ([0, 0, _, _, _, ..], _) => {
+                format!("{error}; if it starts with a schema's id, use the format avro-confluent")
+            }
+            (_, Some(key)) => format!(
+                "{error}; declare just the writer's fields, in their order and with their NOT NULL, \
+                 or give its schema in '{key}'"
+            ),
+            _ => return error,
+        })
+    }
 }
 
 impl Decoder for MessageDecoder {
@@ -19,12 +37,7 @@ impl Decoder for MessageDecoder {
         let mut out = BatchBuilder::new(&self.fields);
         for record in records {
             out.record(|out| {
-                self.reader.read_message(record, out).map_err(|error| match record {
-                    [0, 0, _, _, _, ..] => Error::input(format!(
-                        "{error}; if it starts with a schema's id, use the format avro-confluent"
-                    )),
-                    _ => error,
-                })
+                self.reader.read_message(record, out).map_err(|error| self.advise(record, error))
             });
         }
         out.finish()

@@ -76,7 +76,8 @@ impl Format for Avro {
         if let Some(lack) = reader.lacks().next() {
             return Err(TableError::new(format!("{} has {lack}", self.table.schema_key)));
         }
-        Ok(Box::new(MessageDecoder { fields: target.wanted_fields(), reader }))
+        let missing_schema_key = self.table.given.is_none().then(|| self.table.schema_key.clone());
+        Ok(Box::new(MessageDecoder { fields: target.wanted_fields(), reader, missing_schema_key }))
     }
 
     fn encoder(&self) -> Result<Box<dyn Encoder>, TableError> {

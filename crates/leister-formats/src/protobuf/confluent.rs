@@ -1,6 +1,7 @@
 //! Messages as Confluent's serializers frame them: the id of a schema in a registry, the indexes of
 //! a message in that schema, and then the message.
 
+use super::built_in::is_built_in;
 use super::read::{RowReader, Target};
 use super::schema;
 use super::table::Table;
@@ -36,13 +37,6 @@ pub(super) struct Confluent {
     pub local: Option<MessageDescriptor>,
 }
 
-/// The registry has accepted the schema, so its messages are not at fault if this fails.
-fn compile(registered: &Registered) -> Result<FileDescriptor> {
-    schema::of_registered(registered).map_err(|reason| {
-        Error::failed(format!("the registry's schema {} cannot be read: {reason}", registered.id))
-    })
-}
-
 /// The numbers are in zigzag encoding, and the list `[0]` is written as an empty one.
 fn split(message: &[u8]) -> Result<(MessageType, &[u8])> {
     let (id, mut rest) = split_header(message)?;
@@ -73,10 +67,21 @@ fn prefix(id: u32, message: &MessageDescriptor) -> Vec<u8> {
 }
 
 impl Confluent {
+    /// The registry has accepted the schema, so its messages are not at fault if this fails.
+    fn compile(&self, registered: &Registered) -> Result<FileDescriptor> {
+        schema::of_registered(registered, self.local.as_ref()).map_err(|reason| {
+            Error::failed(format!(
+                "the registry's schema {} cannot be read: {reason}; if an import is missing, give the \
+                 table a 'protobuf.schema' that has it too, and put that import beside it",
+                registered.id
+            ))
+        })
+    }
+
     /// The table's message in the registry, with the id of its schema.
     pub fn registered(&self) -> Result<(u32, MessageDescriptor)> {
         let registered = self.registry.of_table(KIND)?;
-        let (id, file) = (registered.id, compile(&registered)?);
+        let (id, file) = (registered.id, self.compile(&registered)?);
         let message = self.table.message_in(&file).map_err(Error::usage)?;
         if message.parent_file() != file {
             let name = message.full_name();
@@ -125,7 +130,7 @@ impl ConfluentDecoder {
         if self.own.get().is_none() && registry.schema_id().is_some() {
             _ = self.own.set(self.format.registered()?.1);
         }
-        let file = compile(&registry.of_message(*id, KIND)?)?;
+        let file = self.format.compile(&registry.of_message(*id, KIND)?)?;
         let written = schema::message_at(&file, indexes).ok_or_else(|| {
             Error::input(format!("the schema {id} has no message at {indexes:?}"))
         })?;
@@ -173,7 +178,7 @@ impl ConfluentEncoder {
     /// `versions` has the version of each import that is registered already.
     fn draft(&self, file: &FileDescriptor, versions: &mut BTreeMap<String, i64>) -> Result<Draft> {
         let mut draft = Draft::new(KIND, schema::to_registered_text(file));
-        for import in file.dependencies().filter(|import| !schema::is_built_in(import.name())) {
+        for import in file.dependencies().filter(|import| !is_built_in(import.name())) {
             let name = import.name();
             if !versions.contains_key(name) {
                 let version = self

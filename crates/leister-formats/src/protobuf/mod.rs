@@ -13,6 +13,7 @@ mod read;
 mod mapping;
 mod schema;
 
+mod built_in;
 mod well_known;
 
 use crate::error::{Subject, TableError};

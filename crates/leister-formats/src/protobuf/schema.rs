@@ -1,5 +1,6 @@
 //! Compiling a schema, from local `.proto` files or from a registry, and finding a message in it.
 
+use super::built_in::BUILT_IN;
 use crate::schema_registry::Registered;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -7,11 +8,9 @@ use prost_reflect::prost::Message;
 use prost_reflect::prost_types::FileDescriptorProto;
 use prost_reflect::{FileDescriptor, Kind, MessageDescriptor};
 use protox::Compiler;
-use protox::file::{
-    ChainFileResolver, File, FileResolver, GoogleFileResolver, IncludeFileResolver,
-};
+use protox::file::{ChainFileResolver, File, FileResolver, GoogleFileResolver};
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 type Result<T> = std::result::Result<T, String>;
 
@@ -20,52 +19,6 @@ const REGISTERED: &str = "registered-schema.proto";
 
 /// How deeply the braces of a registered schema may nest. The compiler recurses into an option's.
 const MAX_NESTING: usize = 100;
-
-/// The files beyond `google/protobuf` that a registry has built in, and so gives no reference to:
-/// each one's name, its package and its types.
-const BUILT_IN: [(&str, &str, &str); 6] = [
-    (
-        "confluent/meta.proto",
-        "confluent",
-        r#"import "google/protobuf/descriptor.proto";
-        message Meta { string doc = 1; map<string, string> params = 2; repeated string tags = 3; }
-        extend google.protobuf.FileOptions { Meta file_meta = 1088; }
-        extend google.protobuf.MessageOptions { Meta message_meta = 1088; }
-        extend google.protobuf.FieldOptions { Meta field_meta = 1088; }
-        extend google.protobuf.EnumOptions { Meta enum_meta = 1088; }
-        extend google.protobuf.EnumValueOptions { Meta enum_value_meta = 1088; }"#,
-    ),
-    (
-        "confluent/type/decimal.proto",
-        "confluent.type",
-        "message Decimal { bytes value = 1; uint32 precision = 2; int32 scale = 3; }",
-    ),
-    (
-        "google/type/date.proto",
-        "google.type",
-        "message Date { int32 year = 1; int32 month = 2; int32 day = 3; }",
-    ),
-    (
-        "google/type/latlng.proto",
-        "google.type",
-        "message LatLng { double latitude = 1; double longitude = 2; }",
-    ),
-    (
-        "google/type/money.proto",
-        "google.type",
-        "message Money { string currency_code = 1; int64 units = 2; int32 nanos = 3; }",
-    ),
-    (
-        "google/type/timeofday.proto",
-        "google.type",
-        "message TimeOfDay { int32 hours = 1; int32 minutes = 2; int32 seconds = 3; int32 nanos = 4; }",
-    ),
-];
-
-/// Whether every registry has the file `name`.
-pub(super) fn is_built_in(name: &str) -> bool {
-    name.starts_with("google/protobuf/") || BUILT_IN.iter().any(|(built_in, ..)| *built_in == name)
-}
 
 /// Files by name. Each is text, or the Base64 of its descriptor, as some clients register it.
 struct Texts(BTreeMap<String, String>);
@@ -89,6 +42,20 @@ impl FileResolver for Texts {
     }
 }
 
+/// The files in a folder. As for `protoc`, one may start with a byte order mark.
+struct Folder(PathBuf);
+
+impl FileResolver for Folder {
+    fn open_file(&self, name: &str) -> std::result::Result<File, protox::Error> {
+        let path = self.0.join(name);
+        match std::fs::read_to_string(&path) {
+            Ok(text) => File::from_source(name, text.trim_start_matches('\u{feff}')),
+            // This gives the compiler's own error for the cause.
+            Err(_) => File::open(name, &path),
+        }
+    }
+}
+
 fn compile(name: &str, mut resolver: ChainFileResolver) -> Result<FileDescriptor> {
     resolver.add(GoogleFileResolver::new());
     resolver.add(Texts::built_in());
@@ -108,15 +75,22 @@ pub(super) fn of_file(path: &Path) -> Result<FileDescriptor> {
     std::fs::File::open(path).map_err(unreadable)?;
     let path = std::path::absolute(path).map_err(unreadable)?;
     let mut resolver = ChainFileResolver::new();
-    path.ancestors()
-        .skip(1)
-        .for_each(|folder| resolver.add(IncludeFileResolver::new(folder.into())));
+    path.ancestors().skip(1).for_each(|folder| resolver.add(Folder(folder.into())));
     compile(&path.file_name().unwrap_or_default().to_string_lossy(), resolver)
 }
 
-/// Compiles a schema from a registry. It reads no local file.
-pub(super) fn of_registered(registered: &Registered) -> Result<FileDescriptor> {
+/// Compiles a schema from a registry. It reads no local file, but takes from the table's `local`
+/// message those imports that a registry gives no reference to.
+pub(super) fn of_registered(
+    registered: &Registered,
+    local: Option<&MessageDescriptor>,
+) -> Result<FileDescriptor> {
     let mut texts = BTreeMap::from_iter(registered.references.iter().cloned());
+    for file in local.iter().flat_map(|message| message.parent_pool().files()) {
+        if file.name().starts_with("google/type/") || file.name().starts_with("confluent/type/") {
+            texts.entry(file.name().into()).or_insert_with(|| to_registered_text(&file));
+        }
+    }
     texts.insert(REGISTERED.into(), registered.text.clone());
     let nest = |depth: &mut usize, byte| {
         *depth = match byte {
@@ -179,6 +153,9 @@ pub(super) fn find_message(
     found.ok_or_else(|| {
         let names =
             Vec::from_iter(file.messages().take(20).map(|message| message.full_name().to_owned()));
+        if names.is_empty() {
+            return format!("{} declares no message; give the schema that does", file.name());
+        }
         format!("name one of the schema's messages in '{option}'; there are: {}", names.join(", "))
     })
 }

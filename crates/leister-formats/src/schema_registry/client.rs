@@ -302,7 +302,8 @@ impl Registry {
                  {subject:?} ({message}); change the columns, or write with the subject's own \
                  schema, by '{prefix}properties.use.latest.version' = 'true'"
             ),
-            _ if error_code == 0 => return Err(self.not_a_registry(&response)),
+            // The code 404 is for a path that the registry does not serve.
+            _ if matches!(error_code, 0 | 404) => return Err(self.not_a_registry(&response)),
             _ => format!("{self} answers {status} for {}: {message}", path.join("/")),
         }))
     }

@@ -203,8 +203,10 @@ fn plain_avro_has_the_bytes_of_flinks_schema_for_the_table() {
     assert_eq!(written(&broker, &topic)[1], json!(["05000280010202020200"]));
     let row = json!({"id": -3, "name": null, "seen": "1970-01-01 00:00:00.064", "tags": [1]});
     assert_eq!(rows(select(&sandbox, &format!("{table}SELECT * FROM t"))), json!([row]));
-    select(&sandbox, &(plain("id INT NOT NULL") + "SELECT * FROM t"))
-        .expect(1, &["has another schema: 9 bytes follow"]);
+    select(&sandbox, &(plain("id INT NOT NULL") + "SELECT * FROM t")).expect(
+        1,
+        &["has another schema: 9 bytes follow", "NOT NULL, or give its schema in 'avro.schema'"],
+    );
 }
 
 #[test]

@@ -221,3 +221,37 @@ fn bare_messages_have_proto2s_defaults_and_damaged_ones_are_dead_letters() {
     sandbox.write("node.proto", "message Node {\n  int32 n 1;\n}");
     select(&sandbox, &(nodes("n INT", "") + "SELECT * FROM t")).expect(2, &["node.proto:2:"]);
 }
+
+#[test]
+fn proto_files_may_start_with_a_byte_order_mark_and_an_empty_one_is_named() {
+    let sandbox = Sandbox::default();
+    sandbox.write("protos/common.proto", format!("\u{feff}{COMMON}"));
+    sandbox.write("protos/order.proto", format!("\u{feff}{}", ORDER.replace('\n', "\r\n")));
+    sandbox.write("t/a.pb", b"\x02\x08\x07");
+    let sql = table("t", "id BIGINT", FORMAT, LOCAL) + "SELECT * FROM t";
+    assert_eq!(rows(select(&sandbox, &sql)), json!([{"id": 7}]));
+    sandbox.write("protos/order.proto", "");
+    select(&sandbox, &sql).expect(2, &["order.proto declares no message"]);
+}
+
+#[test]
+fn an_import_that_has_no_reference_comes_from_the_tables_own_schema() {
+    let (broker, registry, sandbox) = (Broker::start(), Registry::start(), Sandbox::default());
+    let topic = broker.topic(1);
+    let [sent] =
+        python([json!({"do": "write_built_in_types", "url": registry.url(), "topic": topic})]);
+    send_values(&broker, &topic, &bytes(&sent));
+    let sql = |more| {
+        registry.table(&broker, &topic, ["t", "share ROW<top BIGINT>", FORMAT, more])
+            + "SELECT t.share.top FROM t"
+    };
+    select(&sandbox, &sql("")).expect(1, &["google/type/fraction.proto", "'protobuf.schema'"]);
+    let syntax = "syntax = 'proto3';";
+    let fraction = "package google.type; message Fraction { int64 top = 1; }";
+    sandbox.write("google/type/fraction.proto", format!("{syntax} {fraction}"));
+    let shop =
+        "import 'google/type/fraction.proto'; message Shop { google.type.Fraction share = 1; }";
+    sandbox.write("shop.proto", format!("{syntax} {shop}"));
+    let found = select(&sandbox, &sql(", 'protobuf.schema' = 'shop.proto'"));
+    assert_eq!(rows(found), json!([{"top": 3}]));
+}

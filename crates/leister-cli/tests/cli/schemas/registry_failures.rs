@@ -166,7 +166,11 @@ fn a_registry_that_refuses_stops_the_job_and_a_rehearsal_registers_nothing() {
     attempt(&no_adding, 2, &["does not have the table's schema"]);
     assert_eq!(registry.contents().schemas.len(), 1);
 
-    attempt(&sql.replace(&registry.url(), &format!("{}/elsewhere", registry.url())), 2, &["404"]);
+    attempt(
+        &sql.replace(&registry.url(), &format!("{}/elsewhere", registry.url())),
+        2,
+        &["404", "check 'avro-confluent.url'"],
+    );
     registry.contents().failure = Some(200);
     attempt(&sql, 2, &["not as a registry does"]);
     registry.contents().failure = None;
