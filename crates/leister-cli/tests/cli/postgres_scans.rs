@@ -89,3 +89,51 @@ fn a_missing_table_is_created_and_gives_back_what_was_written() {
         [serde_json::from_str::<serde_json::Value>(row).unwrap()]
     );
 }
+
+#[test]
+fn a_bad_value_names_its_row_though_the_job_declares_no_key() {
+    let server = Server::start(Kind::Postgres);
+    server.ask(
+        "CREATE TABLE t (id int PRIMARY KEY, n text); INSERT INTO t VALUES (1, '5'), (2, 'many')",
+    );
+    run(&Sandbox::default(), &(jdbc(&server, "t", "n INT", "t") + "SELECT n FROM t"), "")
+        .expect(1, &["t, id \"2\"", "\"many\" is not an INT"]);
+}
+
+#[test]
+fn the_date_of_an_instant_is_in_the_zone_of_the_job() {
+    let server = Server::start(Kind::Postgres);
+    let sandbox = Sandbox::default();
+    server.ask(
+        "CREATE TABLE t (instant timestamptz, clock timestamp);
+         INSERT INTO t VALUES ('2024-01-01 02:00+00', '2024-01-01 02:00'),
+                              ('1960-01-01 12:00+00', '1960-01-01 23:00')",
+    );
+    let columns = "instant DATE, clock DATE";
+    let sql = "SET 'table.local-time-zone' = 'America/New_York';".to_owned()
+        + &jdbc(&server, "t", columns, "t")
+        + &table("copy", columns, "csv", "")
+        + "INSERT INTO copy SELECT * FROM t";
+    run(&sandbox, &sql, "").expect(0, &[]);
+    assert_eq!(
+        lines(&sandbox.output("copy")),
+        lines("2023-12-31,2024-01-01\n1960-01-01,1960-01-01\n")
+    );
+}
+
+#[test]
+fn a_name_that_needs_quotes_is_refused_with_its_spelling_and_no_twin_is_created() {
+    let server = Server::start(Kind::Postgres);
+    server.ask("CREATE TABLE \"Orders\" (n int); CREATE TABLE \"Order Lines\" (n int)");
+    let (reading, writing) = ("SELECT n FROM t", "INSERT INTO t VALUES (1)");
+    for (name, statement, spelling) in [
+        ("Orders", reading, "'\"Orders\"'"),
+        ("public.Orders", writing, "'\"public\".\"Orders\"'"),
+        ("Order Lines", reading, "'\"Order Lines\"'"),
+        ("new-orders", writing, "'\"new-orders\"'"),
+    ] {
+        run(&Sandbox::default(), &(jdbc(&server, "t", "n INT", name) + statement), "")
+            .expect(2, &[spelling]);
+    }
+    assert_eq!(server.ask("SELECT count(*) FROM pg_tables WHERE schemaname = 'public'"), "2\n");
+}

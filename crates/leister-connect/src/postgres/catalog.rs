@@ -2,6 +2,7 @@
 
 use super::connection::{Postgres, literal, quoted};
 use leister::{Error, Result};
+use std::collections::BTreeMap;
 
 /// A table or a view.
 #[cfg_attr(not(feature = "postgres-cdc"), allow(dead_code))]
@@ -13,6 +14,8 @@ pub(crate) struct TableInfo {
     pub kind: String,
     /// `relreplident`: `d` for the primary key, `i` for an index, `f` for the full row, or `n`.
     pub replica_identity: String,
+    /// Whether other tables inherit from it, or are its partitions.
+    pub has_children: bool,
     pub columns: Vec<ColumnInfo>,
     /// The primary key is the first, if there is one.
     pub keys: Vec<UniqueKey>,
@@ -29,6 +32,8 @@ pub(crate) struct ColumnInfo {
     pub type_clause: String,
     pub is_generated: bool,
     pub not_null: bool,
+    /// For an enum, or an array or a domain of one: its labels, by their OIDs.
+    pub labels: BTreeMap<String, String>,
 }
 
 /// Columns that are never null, and that no two rows have alike at any moment.
@@ -65,18 +70,20 @@ impl Postgres {
     /// Describes the table that SQL calls `name`, if there is one.
     pub(crate) fn describe(&self, name: &str) -> Result<Option<TableInfo>> {
         let select = format!(
-            "SELECT c.oid, format('%I.%I', nspname, relname), relkind, relreplident
+            "SELECT c.oid, format('%I.%I', nspname, relname), relkind, relreplident,
+                 EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid)
              FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
              WHERE c.oid = to_regclass({})",
             literal(name)
         );
-        let Some([oid, name, kind, replica_identity]) = self.texts(&select)?.pop() else {
+        let Some([oid, name, kind, replica_identity, children]) = self.texts(&select)?.pop() else {
             return Ok(None);
         };
         let oid = self.parsed(&oid)?;
         let columns = self.columns(oid)?;
         let keys = self.unique_keys(oid, &columns)?;
-        Ok(Some(TableInfo { oid, name, kind, replica_identity, columns, keys }))
+        let has_children = children == "t";
+        Ok(Some(TableInfo { oid, name, kind, replica_identity, has_children, columns, keys }))
     }
 
     fn columns(&self, table: u32) -> Result<Vec<ColumnInfo>> {
@@ -85,12 +92,14 @@ impl Postgres {
                  coalesce((SELECT format(' COLLATE %I.%I', nspname, collname)
                            FROM pg_collation c JOIN pg_namespace n ON n.oid = collnamespace
                            WHERE c.oid = attcollation), ''),
-                 attgenerated <> '', attnotnull
+                 attgenerated <> '', attnotnull,
+                 (SELECT coalesce(json_object_agg(e.oid, enumlabel), '{{}}') FROM pg_enum e, pg_type t
+                  WHERE t.oid = atttypid AND enumtypid IN (t.oid, typelem, typbasetype))
              FROM pg_attribute WHERE attrelid = {table} AND attnum > 0 AND NOT attisdropped
              ORDER BY attnum"
         );
-        let column = |[name, number, ty, modifier, type_clause, generated, not_null]: [String;
-                          7]| {
+        let column = |row: [String; 8]| {
+            let [name, number, ty, modifier, type_clause, generated, not_null, labels] = row;
             Ok(ColumnInfo {
                 name,
                 number: self.parsed(&number)?,
@@ -99,6 +108,7 @@ impl Postgres {
                 type_clause,
                 is_generated: generated == "t",
                 not_null: not_null == "t",
+                labels: serde_json::from_str(&labels).map_err(Error::failed)?,
             })
         };
         self.texts(&select)?.into_iter().map(column).collect()

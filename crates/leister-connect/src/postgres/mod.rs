@@ -10,6 +10,7 @@ mod map;
 mod passfile;
 pub(crate) mod rows;
 mod table;
+mod table_name;
 mod url;
 
 pub(crate) use connection::Postgres;

@@ -173,13 +173,13 @@ impl Rows {
     }
 
     /// Where the changes with these rising `numbers` are from, in the table named `table`. A change
-    /// is found by its values at the indexes `key`, and quoted as a JSON object of `columns`.
+    /// is found by its values at the indexes `key`, each with its name, and quoted as a JSON object of `columns`.
     pub(crate) fn trace(
         &self,
         numbers: &[usize],
         table: &str,
         columns: &[String],
-        key: &[usize],
+        key: &[(usize, String)],
     ) -> Vec<Origin> {
         let changes = Vec::from_iter(self.iter());
         let origin = |change: &RowChange| {
@@ -189,9 +189,9 @@ impl Rows {
                 _ => None,
             };
             let mut place = table.to_owned();
-            for &at in key {
-                let value = text(at).unwrap_or_default();
-                place += &format!(", {} {:?}", columns[at], leister::format::shorten(&value));
+            for (at, name) in key {
+                let value = text(*at).unwrap_or_default();
+                place += &format!(", {name} {:?}", leister::format::shorten(&value));
             }
             if change.lsn > 0 {
                 place += &format!(", committed at {}", Lsn(change.lsn));

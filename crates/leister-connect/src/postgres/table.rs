@@ -1,6 +1,7 @@
 //! The table sink in PostgreSQL, whose fence is a row of `leister_sinks`.
 
 use super::connection::{Postgres, quoted};
+use super::table_name::advise_quotes;
 use crate::table::{Change, TableShape, TableWriter};
 use leister::sink::Fence;
 use leister::{Error, Result};
@@ -14,7 +15,8 @@ impl Postgres {
     pub(super) fn find(&self, shape: &TableShape) -> Result<(String, Vec<String>)> {
         let select = "SELECT attrelid::regclass::text, attname::text FROM pg_attribute
                       WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped";
-        let rows = self.query(select, &[(&shape.name, Type::TEXT)])?.unwrap_or_default();
+        let rows = self.query(select, &[(&shape.name, Type::TEXT)]);
+        let rows = rows.map_err(|error| advise_quotes(error, &shape.name))?.unwrap_or_default();
         let invalid_url = |why: String| Error::usage(format!("{}: {why}", self.address));
         let first = rows
             .first()
@@ -26,7 +28,10 @@ impl Postgres {
                 .into_iter()
                 .find(|name| existing.contains(name));
             found.ok_or_else(|| {
-                invalid_url(format!("{} has no column {name}, but has {existing:?}", shape.name))
+                invalid_url(format!(
+                    "{} has no column {name}, but has {existing:?}; add it there, or correct the job",
+                    shape.name
+                ))
             })
         };
         Ok((self.column(first, 0)?, shape.columns.iter().map(column).collect::<Result<_>>()?))
@@ -94,10 +99,13 @@ impl Postgres {
 
 impl TableWriter for Postgres {
     fn create_table(&mut self, shape: &TableShape, types: &[String]) -> Result<()> {
+        self.check_table_name(&shape.name)?;
         self.begin_transaction()?;
         self.query("SELECT pg_advisory_xact_lock(hashtext('leister_sinks'))", &[])?;
         let missing = "SELECT parse_ident($1) WHERE to_regclass($1) IS NULL";
-        let missing = self.query(missing, &[(&shape.name, Type::TEXT)])?.unwrap_or_default();
+        let missing = self.query(missing, &[(&shape.name, Type::TEXT)]);
+        let missing =
+            missing.map_err(|error| advise_quotes(error, &shape.name))?.unwrap_or_default();
         if let Some(row) = missing.first() {
             let name = self.column::<Vec<&str>>(row, 0)?.into_iter().map(quoted);
             let name = Vec::from_iter(name).join(".");
@@ -114,7 +122,7 @@ impl TableWriter for Postgres {
                     ))
                 },
             )?;
-            tracing::info!("created the table {} at {}", shape.name, self.address);
+            tracing::info!("created the table {name} at {}", self.address);
         }
         self.commit()
     }

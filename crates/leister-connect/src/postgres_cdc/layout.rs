@@ -80,7 +80,7 @@ impl Layout {
         now: Lsn,
     ) -> Result<Vec<KnownColumn>> {
         let column = |column: &ColumnInfo| {
-            let &ColumnInfo { number, type_oid, type_modifier, ref name, .. } = column;
+            let &ColumnInfo { number, type_oid, type_modifier, ref name, ref labels, .. } = column;
             match known.iter().find(|known| known.name == *name) {
                 None => Ok(KnownColumn {
                     name: name.clone(),
@@ -88,11 +88,22 @@ impl Layout {
                     type_oid,
                     type_modifier,
                     since: now,
+                    labels: labels.clone(),
                 }),
                 Some(known) if known.number != number => {
                     Err(table.lost(format_args!("has another column in the place of {name}")))
                 }
-                Some(known) if known.widens_to(type_oid, type_modifier) => Ok(known.clone()),
+                Some(known) if known.widens_to(type_oid, type_modifier) => {
+                    let is_renamed = |(oid, old): &(&String, &String)| {
+                        labels.get(*oid).is_some_and(|new| new != *old)
+                    };
+                    match known.labels.iter().find(is_renamed) {
+                        None => Ok(KnownColumn { labels: labels.clone(), ..known.clone() }),
+                        Some((_, old)) => Err(table.lost(format_args!(
+                            "has had the value {old:?} of its column {name} renamed"
+                        ))),
+                    }
+                }
                 Some(_) => Err(changed_type(table, name)),
             }
         };
@@ -103,6 +114,11 @@ impl Layout {
 /// Refuses what is no table. Says whether the table is partitioned.
 fn expect_kind(table: &CdcTable, info: &TableInfo) -> Result<bool> {
     match info.kind.as_str() {
+        "r" if info.has_children && !table.may_be_partitioned => Err(table.refusal(
+            "has tables that inherit from it, whose rows the job would miss; to read only its own \
+             rows, give it 'scan.include-partitioned-tables.enabled' = 'true', and follow each of \
+             the others as a table of its own",
+        )),
         "r" => Ok(false),
         "p" if table.may_be_partitioned => Ok(true),
         "p" => Err(table.refusal(

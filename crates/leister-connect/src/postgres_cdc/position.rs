@@ -3,6 +3,7 @@
 
 use crate::postgres::rows::Lsn;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 /// The name of a spout's one partition.
 pub(super) const PARTITION: &str = "log";
@@ -68,6 +69,9 @@ pub(super) struct KnownColumn {
     pub type_modifier: i32,
     /// Where the log was when the job first read the column. Earlier changes may lack it.
     pub since: Lsn,
+    /// The labels of its enum by their OIDs. Renaming one changes rows, with nothing in the log.
+    #[serde(default)]
+    pub labels: BTreeMap<String, String>,
 }
 
 impl KnownColumn {

@@ -25,9 +25,11 @@ pub(super) fn published_by(
     table: &CdcTable,
     layout: &Layout,
 ) -> Result<Option<u32>> {
+    let numbers = Vec::from_iter(layout.columns.iter().map(|column| column.number));
     let select = format!(
         "SELECT coalesce(r.oid, p.oid),
              pubinsert AND pubupdate AND pubdelete AND pubtruncate AND to_jsonb(r) ->> 'prqual' IS NULL
+                 AND coalesce(nullif(to_jsonb(r) -> 'prattrs', 'null') @> '{numbers:?}', true)
          FROM pg_publication p LEFT JOIN pg_publication_rel r ON prpubid = p.oid AND prrelid = {0}
          WHERE pubname = {1} AND {0} IN (SELECT relid FROM pg_get_publication_tables(pubname::text))",
         layout.oid,
@@ -38,7 +40,7 @@ pub(super) fn published_by(
         Some([oid, is_whole]) if is_whole == "t" => server.parsed(&oid).map(Some),
         Some(_) => Err(table.refusal(format_args!(
             "has only some of its changes in the publication {name}; publish every insert, update, \
-             delete and truncate, with no row filter"
+             delete and truncate, with no row filter, and with every column that the job reads"
         ))),
     }
 }

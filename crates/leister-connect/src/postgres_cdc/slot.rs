@@ -39,6 +39,8 @@ struct SlotState {
     is_usable: bool,
     /// Whether the server has removed log that it needs.
     is_invalid: bool,
+    /// Whether something is reading it.
+    is_active: bool,
     confirmed: Lsn,
 }
 
@@ -86,13 +88,19 @@ impl Slot {
     fn state(&self, server: &Postgres, name: &str) -> Result<Option<SlotState>> {
         let select = format!(
             "SELECT plugin = 'pgoutput' AND database = current_database(),
-                 wal_status = 'lost' OR restart_lsn IS NULL, coalesce(confirmed_flush_lsn, '0/0')
+                 wal_status = 'lost' OR restart_lsn IS NULL, active,
+                 coalesce(confirmed_flush_lsn, '0/0')
              FROM pg_replication_slots WHERE slot_name = {}",
             literal(name)
         );
-        let state = |[usable, invalid, confirmed]: [String; 3]| {
+        let state = |[usable, invalid, active, confirmed]: [String; 4]| {
             let confirmed = server.parsed(&confirmed)?;
-            Ok(SlotState { is_usable: usable == "t", is_invalid: invalid == "t", confirmed })
+            Ok(SlotState {
+                is_usable: usable == "t",
+                is_invalid: invalid == "t",
+                is_active: active == "t",
+                confirmed,
+            })
         };
         server.texts(&select)?.pop().map(state).transpose()
     }
@@ -101,13 +109,22 @@ impl Slot {
         format!("SELECT pg_drop_replication_slot({})", literal(&self.name))
     }
 
-    /// Refuses a slot that a new job must not take. With `is_fresh`, it may take an earlier job's.
+    /// Refuses a slot that a new job must not take. With `is_fresh`, it may take one that nothing
+    /// is reading.
     pub fn expect_free(&self, server: &Postgres, is_fresh: bool) -> Result<()> {
-        let Some(state) = self.state(server, &self.name)? else { return Ok(()) };
+        let mut state = self.state(server, &self.name)?;
+        for _ in 0..START_TRIES {
+            if state.as_ref().is_some_and(|state| state.is_active) {
+                std::thread::sleep(TICK);
+                state = self.state(server, &self.name)?;
+            }
+        }
+        let Some(state) = state else { return Ok(()) };
         let why = if !state.is_usable {
             "is for another database, or for another decoder than pgoutput"
-        } else if !is_fresh && publication::exists(server, &publication::default_name(&self.name))?
-        {
+        } else if state.is_active {
+            "belongs to another job, which is reading it now"
+        } else if !is_fresh {
             "belongs to another job, or to an earlier state of this one, whose --state may be missing"
         } else {
             return Ok(());

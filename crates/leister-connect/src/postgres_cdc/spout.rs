@@ -276,7 +276,8 @@ impl<D: RowDecoder> Spout for CdcSpout<D> {
 
     fn trace(&self, split: &Rows, numbers: &[usize]) -> Vec<Origin> {
         let shape = &self.table.shape;
-        split.trace(numbers, &self.table.name(), &shape.columns, &shape.key)
+        let key = Vec::from_iter(shape.key.iter().map(|&at| (at, shape.columns[at].clone())));
+        split.trace(numbers, &self.table.name(), &shape.columns, &key)
     }
 
     fn history(&self, positions: &BTreeMap<String, Position>, _: &SpoutContext) -> Result<History> {

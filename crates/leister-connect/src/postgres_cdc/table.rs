@@ -28,7 +28,8 @@ pub struct CdcTable {
     /// it stops the job.
     pub splits_large_transactions: bool,
     /// Whether the table may be partitioned. The log does not tell of the rows that come or go with
-    /// a whole partition, so by default it may not.
+    /// a whole partition, so by default it may not. The same goes for a table that others inherit from,
+    /// of which only its own rows are read.
     pub may_be_partitioned: bool,
 }
 

@@ -26,7 +26,8 @@ type Decode<T> = dyn Fn(&Rows, &mut Emitter<T>) -> Result<()> + Send + Sync;
 
 impl Database {
     /// A spout that reads the columns of `shape` from a table or a view in PostgreSQL, once. `decode`
-    /// emits or rejects one record for each row. Nothing is connected yet.
+    /// emits or rejects one record for each row, which may have more values after those columns.
+    /// Nothing is connected yet.
     ///
     /// Through any failure, it reads each row exactly once if that does not change meanwhile.
     pub fn table_scan<T: Record, F>(
@@ -60,8 +61,17 @@ struct Position {
     is_done: bool,
 }
 
+/// Some rows, with the indexes and names of the values by which a message names one.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Split {
+    rows: Rows,
+    key: Vec<(usize, String)>,
+}
+
 struct Cursor {
     connection: Postgres,
+    /// As in a [`Split`]: the job's key, or else the table's own, which follows the job's columns.
+    key: Vec<(usize, String)>,
     position: Position,
     /// How many of the next rows, if they have the last key, an earlier cursor has given.
     repeats: u64,
@@ -76,6 +86,7 @@ impl<T> TableScan<T> {
         }
         let connection = Postgres::connect(address.clone(), postgres)?;
         let name = &self.shape.name;
+        connection.check_table_name(name)?;
         let table = connection.describe(name)?;
         let table =
             table.ok_or_else(|| Error::usage(format!("{address}: there is no table {name}")))?;
@@ -84,6 +95,12 @@ impl<T> TableScan<T> {
         let order = match table.keys.first() {
             Some(key) => column_list(&key.columns),
             None => "md5(ROW(own.*)::text) COLLATE \"C\"".into(),
+        };
+        let key = match table.keys.first() {
+            Some(key) if self.shape.key.is_empty() => {
+                (values.len()..).zip(key.columns.iter().map(|own| own.name.clone())).collect()
+            }
+            _ => self.shape.key.iter().map(|&at| (at, self.shape.columns[at].clone())).collect(),
         };
         let mut rest = String::new();
         if position.ties > 0 {
@@ -107,15 +124,15 @@ impl<T> TableScan<T> {
         );
         connection.each_row(&statements, address.timeout, |_| Ok(()))?;
         let position = Position { order, ..position.clone() };
-        Ok(Cursor { connection, repeats: position.ties, position, row_bytes: None })
+        Ok(Cursor { connection, key, repeats: position.ties, position, row_bytes: None })
     }
 }
 
 impl Cursor {
     /// Reads up to `max_rows`, and about `max_bytes`. Each row has `width` values before its key.
-    fn read(&mut self, width: usize, max_rows: u64, max_bytes: u64) -> Result<Vec<Rows>> {
-        let Self { connection, position, repeats, row_bytes } = self;
-        let mut packer = Packer::new(width);
+    fn read(&mut self, width: usize, max_rows: u64, max_bytes: u64) -> Result<Vec<Split>> {
+        let Self { connection, key, position, repeats, row_bytes } = self;
+        let mut packer = Packer::new(key.iter().map(|(at, _)| at + 1).fold(width, usize::max));
         let (mut rows, mut bytes) = (0, 0);
         while rows < max_rows && bytes < max_bytes && !position.is_done {
             let fitting = row_bytes.map_or(FIRST_FETCH_ROWS, |each| (max_bytes - bytes) / each + 1);
@@ -139,20 +156,20 @@ impl Cursor {
             position.is_done = rows - before < wanted;
             *row_bytes = bytes.checked_div(rows);
         }
-        Ok(packer.splits)
+        Ok(packer.splits.into_iter().map(|rows| Split { rows, key: key.clone() }).collect())
     }
 }
 
 impl<T: Record> Spout for TableScan<T> {
     type Record = T;
     type Position = Position;
-    type Split = Rows;
+    type Split = Split;
 
     fn replay(&self) -> Replay {
         Replay::Opaque
     }
 
-    fn plan(&self, plan: &mut Plan<Position, Rows>) -> Result<()> {
+    fn plan(&self, plan: &mut Plan<Position, Split>) -> Result<()> {
         let mut position = plan.position(PARTITION).cloned().unwrap_or_default();
         if !position.is_done {
             let mut kept = self.cursor.lock().unwrap_or_else(PoisonError::into_inner);
@@ -173,8 +190,8 @@ impl<T: Record> Spout for TableScan<T> {
         Ok(())
     }
 
-    fn read(&self, split: &Rows, out: &mut Emitter<T>, _: &BatchInfo) -> Result<()> {
-        (self.decode)(split, out)
+    fn read(&self, split: &Split, out: &mut Emitter<T>, _: &BatchInfo) -> Result<()> {
+        (self.decode)(&split.rows, out)
     }
 
     fn location(&self) -> String {
@@ -182,8 +199,8 @@ impl<T: Record> Spout for TableScan<T> {
         format!("{} in {database:?} at {}", self.shape.name, self.database)
     }
 
-    fn trace(&self, split: &Rows, numbers: &[usize]) -> Vec<Origin> {
-        split.trace(numbers, &self.shape.name, &self.shape.columns, &self.shape.key)
+    fn trace(&self, split: &Split, numbers: &[usize]) -> Vec<Origin> {
+        split.rows.trace(numbers, &self.shape.name, &self.shape.columns, &split.key)
     }
 
     fn history(&self, positions: &BTreeMap<String, Position>, _: &SpoutContext) -> Result<History> {
@@ -197,7 +214,7 @@ impl<T: Record> Spout for TableScan<T> {
     /// The history is the table as it is now, which is what a fresh run would read.
     fn plan_again(
         &self,
-        plan: &mut Plan<Position, Rows>,
+        plan: &mut Plan<Position, Split>,
         _: &BTreeMap<String, Position>,
     ) -> Result<()> {
         self.plan(plan)

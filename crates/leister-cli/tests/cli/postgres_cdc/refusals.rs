@@ -14,7 +14,8 @@ fn a_table_whose_log_would_not_do_is_refused_before_anything_is_made() {
         "CREATE TABLE keyed (id int PRIMARY KEY, n int); CREATE TABLE bare (id int, n int);
          CREATE TABLE late (id int PRIMARY KEY DEFERRABLE, n int); CREATE VIEW shown AS TABLE keyed;
          CREATE TABLE made (id int PRIMARY KEY, n int GENERATED ALWAYS AS (id) STORED);
-         CREATE TABLE parted (id int PRIMARY KEY, n int) PARTITION BY RANGE (id)",
+         CREATE TABLE parted (id int PRIMARY KEY, n int) PARTITION BY RANGE (id);
+         CREATE TABLE parent (id int PRIMARY KEY, n int); CREATE TABLE child () INHERITS (parent)",
     );
     for (name, columns, remedy) in [
         ("missing", COLUMNS, "public.missing does not exist"),
@@ -25,6 +26,7 @@ fn a_table_whose_log_would_not_do_is_refused_before_anything_is_made() {
         ("shown", COLUMNS, "read it once with jdbc"),
         ("made", COLUMNS, "compute it in the job"),
         ("parted", COLUMNS, "scan.include-partitioned-tables.enabled"),
+        ("parent", COLUMNS, "has tables that inherit from it"),
     ] {
         let sql = followed(&server, name, columns, "") + &format!("SELECT * FROM {name}");
         run(&Sandbox::default(), &sql, "").expect(2, &[remedy]);
@@ -113,4 +115,54 @@ fn a_user_with_few_rights_logs_in_over_tls_and_the_password_is_never_shown_or_st
     let stored = sandbox.contents("state").into_values();
     let mut texts = stored.chain(said.map(|ended| ended.said.into_bytes()));
     assert!(texts.all(|text| !String::from_utf8_lossy(&text).contains(PASSWORD)));
+}
+
+#[test]
+fn a_new_job_leaves_the_slot_of_another_alone_whatever_its_publication() {
+    let server = Server::start(Kind::Postgres);
+    server.ask("CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 1)");
+    let sql = copying(&server, "t", COLUMNS, ", 'debezium.publication.name' = 'shared'");
+    let first = Sandbox::default();
+    run(&first, &sql, "").expect(0, &[]);
+    server.ask("UPDATE t SET n = 2");
+    for second in [&sql, &copying(&server, "t", COLUMNS, "")] {
+        run(&Sandbox::default(), second, "").expect(2, &["the slot t belongs to another job"]);
+    }
+    let mut job = follow(&first, &sql, "");
+    super::wait_for_rows(&mut job, &first, "copy", &server, "TABLE t");
+    run(&Sandbox::default(), &sql, "--fresh").expect(2, &["is reading it now", "'slot.name'"]);
+    server.ask("UPDATE t SET n = 3");
+    super::wait_for_rows(&mut job, &first, "copy", &server, "TABLE t");
+}
+
+#[test]
+fn a_publication_must_have_the_columns_that_the_job_reads() {
+    let server = Server::start(Kind::Postgres);
+    server.ask(
+        "CREATE TABLE t (id int PRIMARY KEY, n int, m int); INSERT INTO t VALUES (1, 2, 3);
+         CREATE PUBLICATION leister_t FOR TABLE t (id, n)",
+    );
+    run(&Sandbox::default(), &copying(&server, "t", "id INT PRIMARY KEY, m INT", ""), "")
+        .expect(2, &["publication leister_t", "every column that the job reads"]);
+    let sandbox = Sandbox::default();
+    run(&sandbox, &copying(&server, "t", COLUMNS, ""), "").expect(0, &[]);
+    expect_rows(&sandbox, "copy", &server, "SELECT id, n FROM t");
+}
+
+#[test]
+fn an_enum_may_gain_a_value_but_a_renamed_one_stops_the_job() {
+    let server = Server::start(Kind::Postgres);
+    let sandbox = Sandbox::default();
+    server.ask(
+        "CREATE TYPE status AS ENUM ('new'); CREATE TABLE t (id int PRIMARY KEY, s status);
+         INSERT INTO t VALUES (1, 'new')",
+    );
+    let sql = copying(&server, "t", "id INT PRIMARY KEY, s STRING", "");
+    run(&sandbox, &sql, "").expect(0, &[]);
+    server.ask("ALTER TYPE status ADD VALUE 'paid'");
+    server.ask("INSERT INTO t VALUES (2, 'paid')");
+    run(&sandbox, &sql, "").expect(0, &[]);
+    expect_rows(&sandbox, "copy", &server, "TABLE t");
+    server.ask("ALTER TYPE status RENAME VALUE 'paid' TO 'settled'");
+    run(&sandbox, &sql, "").expect(2, &["\"paid\" of its column s renamed", "--fresh"]);
 }

@@ -3,6 +3,7 @@
 use crate::data::text::{ParseError, ParseOptions, malformed};
 use crate::data::types::{self, Type};
 use crate::data::{Value, json, text, time};
+use arrow::datatypes::TimeUnit;
 use jiff::tz::TimeZone;
 
 /// Formats a timestamp as the local time in `zone`, with its offset. PostgreSQL takes the local
@@ -67,6 +68,14 @@ pub(super) fn read(text: &str, ty: &Type, parsing: &ParseOptions) -> Result<Valu
         Type::Binary => {
             let digits = text.strip_prefix("\\x").and_then(|digits| hex::decode(digits).ok());
             digits.map(|bytes| Value::Bytes(bytes.into())).ok_or_else(|| malformed(text, ty, ""))
+        }
+        // The day of a `timestamptz` is that in the job's zone, whichever zone it is printed in.
+        Type::Date32
+            if text.contains(':')
+                && let local = Type::Timestamp(TimeUnit::Microsecond, None)
+                && let Ok(Value::Int(count)) = parsing.value(text, &local) =>
+        {
+            Ok(Value::Int(count.div_euclid(time::tick_ns(ty) / time::tick_ns(&local))))
         }
         _ if ty.is_nested() => json::read(text, ty, parsing),
         _ => parsing.value(text, ty),
