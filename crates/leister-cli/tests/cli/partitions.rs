@@ -96,6 +96,22 @@ fn duckdb_reads_partitioned_parquet() {
 }
 
 #[test]
+fn no_name_of_a_table_hides_its_files_from_readers() {
+    for name in ["_raw", "événements", "订单"] {
+        let sandbox = Sandbox::default();
+        let parted = table("o", "id INT, d STRING", "d", "parquet", "");
+        let named = parted.replacen("TABLE o", &format!("TABLE `{name}`"), 1);
+        run(&sandbox, &format!("{named}INSERT INTO `{name}` VALUES (1, 'a')"), "").expect(0, &[]);
+        let found = lake(&["arrow", "o"], |python| python.current_dir(sandbox.path("")));
+        assert_eq!(found, [r#"[1,"a"]"#], "{name}");
+
+        let ids = table("ids", "id INT", "", "csv", "");
+        sandbox.write("back.sql", parted + &ids + "INSERT INTO ids SELECT id FROM o");
+        leister(&sandbox, "run back.sql").expect(0, &["1 written"]);
+    }
+}
+
+#[test]
 fn a_filter_leaves_folders_unread_until_an_edit_wants_them() {
     let sandbox = Sandbox::default();
     for (folder, text) in [("d=1/r=a", "1\n"), ("d=2/r=a", "2\n"), ("d=2/r=b", "4\n")] {

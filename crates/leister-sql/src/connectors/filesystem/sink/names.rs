@@ -67,7 +67,9 @@ impl<'a> Names<'a> {
 
     /// The name of a set's file in each of its folders.
     pub fn published(&self, label: &str, extension: &str) -> String {
-        format!("{}-{label}.{extension}", self.sink)
+        // Readers skip a name that starts with `_`, which also stands for any letter beyond ASCII.
+        let start = if self.sink.starts_with('_') { "part" } else { "" };
+        format!("{start}{}-{label}.{extension}", self.sink)
     }
 }
 
