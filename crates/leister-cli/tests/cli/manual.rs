@@ -337,7 +337,7 @@ impl Reader {
         if self.lake.is_some() {
             programs.push(self.sandbox.path(".bin/python"));
             keys.extend([("AWS_ACCESS_KEY_ID", ACCESS_KEY), ("AWS_SECRET_ACCESS_KEY", PASSWORD)]);
-            keys.extend([("AWS_REGION", "us-east-1"), ("AWS_DEFAULT_REGION", "us-east-1")]);
+            keys.push(("AWS_REGION", "us-east-1"));
             keys.push(("AWS_EC2_METADATA_DISABLED", "true"));
         }
         let folders = programs.iter().map(|program| program.parent().unwrap().to_owned());
