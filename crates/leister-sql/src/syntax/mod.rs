@@ -25,6 +25,7 @@ pub(crate) mod questions;
 pub(crate) mod secrets;
 pub(crate) mod set_operations;
 pub(crate) mod setting;
+pub(crate) mod spelling;
 pub(crate) mod statements;
 pub(crate) mod table_definition;
 mod table_functions;

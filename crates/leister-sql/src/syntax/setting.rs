@@ -1,7 +1,7 @@
 //! The `'key' = 'value'` pairs of `SET`, of a table's `WITH` clause and of hints.
 
 use super::secrets::{self, Secrets};
-use super::tokens::spell;
+use super::spelling::spell;
 use super::words::Words;
 use crate::error::{At, Result};
 use sqlparser::parser::Parser;

@@ -47,23 +47,6 @@ pub(super) fn tokens(files: &[&str], variables: &BTreeMap<String, String>) -> Re
     Ok(reader.tokens)
 }
 
-/// Tokens as SQL again, with a space wherever there was a gap between two.
-pub(super) fn spell(tokens: &[TokenWithSpan], show: fn(&Token) -> String) -> String {
-    let mut text = String::new();
-    for (at, token) in tokens.iter().enumerate() {
-        if at > 0 && tokens[at - 1].span.end < token.span.start {
-            text.push(' ');
-        }
-        text += &show(&token.token);
-    }
-    text
-}
-
-/// `text` as a string or a name in SQL, between two of `quote`.
-pub(crate) fn quoted(text: &str, quote: char) -> String {
-    format!("{quote}{}{quote}", text.replace(quote, &format!("{quote}{quote}")))
-}
-
 /// The tokens of `text`, which begins at `start` of the job.
 fn tokenize(text: &str, start: Location) -> Result<Vec<TokenWithSpan>> {
     let in_job = |Location { line, column }| match line {

@@ -1,6 +1,6 @@
 //! Reading keywords by their spelling, since `sqlparser` does not know many of Flink's.
 
-use super::tokens::{quoted, spell};
+use super::spelling::{quoted, spell};
 use crate::error::{Result, SqlError};
 use sqlparser::ast::Ident;
 use sqlparser::parser::Parser;

@@ -3,12 +3,11 @@
 
 use super::catalog::StateId;
 use super::counters::Counters;
-use super::rejudged_letters::RefusedAgain;
 use super::times::{PartitionTime, TimerState, WatermarkInputs};
 use crate::codec::key::GroupSet;
 use crate::codec::value::Blob;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// One spout's encoded position in each of its partitions, by partition name.
 pub(crate) type Positions = BTreeMap<String, Blob>;
@@ -19,6 +18,9 @@ pub(crate) type ExternalPositions = BTreeMap<String, BTreeMap<String, String>>;
 /// The positions of one spout that a batch changed, by partition name. `None` removes the
 /// partition.
 pub(crate) type Moves = BTreeMap<String, Option<Blob>>;
+
+/// By spout, hashes of the letters whose records a recomputation has refused again.
+pub(crate) type RefusedAgain = BTreeMap<String, BTreeSet<u64>>;
 
 /// The record whose durable write commits a transaction. It holds all that the transaction changed,
 /// except the rows of state, which follow it as runs.

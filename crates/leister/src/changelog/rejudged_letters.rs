@@ -3,13 +3,11 @@
 //! A recomputation reads the records of a spout's dead letters again, and the changed job may accept
 //! them. Such a record has counted, so replaying its letter would count it twice.
 
+use super::commit::RefusedAgain;
 use super::replays::{ReplayedLetter, letter_hash};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-
-/// By spout, hashes of the letters whose records a recomputation has refused again.
-pub(crate) type RefusedAgain = BTreeMap<String, BTreeSet<u64>>;
 
 /// What the recomputations of a job have made of its dead letters.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -3,9 +3,8 @@
 
 use super::network::Registration;
 use crate::changelog::catalog::{Catalog, StateId};
-use crate::changelog::commit::{ExternalPositions, Share};
+use crate::changelog::commit::{ExternalPositions, RefusedAgain, Share};
 use crate::changelog::metadata::{Entry, LogPosition};
-use crate::changelog::rejudged_letters::RefusedAgain;
 use crate::changelog::remote::Parts;
 use crate::changelog::times::TimerState;
 use crate::codec::key::GroupSet;

@@ -2,8 +2,7 @@
 
 use super::node_counters::NodeCounters;
 use super::sinks::Staged;
-use crate::changelog::commit::{ExternalPositions, Share};
-use crate::changelog::rejudged_letters::RefusedAgain;
+use crate::changelog::commit::{ExternalPositions, RefusedAgain, Share};
 use crate::changelog::times::TimerState;
 use crate::state::Delta;
 use serde::{Deserialize, Serialize};

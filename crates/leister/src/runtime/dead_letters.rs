@@ -5,24 +5,12 @@ use super::shared::Shared;
 use crate::changelog::catalog::{is_shadow, original_of};
 use crate::connector::spout::Origin;
 use crate::dataflow::batch::Batch;
-use crate::dataflow::parts::Named;
-use crate::dataflow::sinks::{self, AnySink, Staged};
+use crate::dataflow::sinks::Staged;
 use crate::dataflow::vote::Vote;
 use crate::dataflow::work::Reject;
 use crate::error::{Error, Result};
-use crate::files::{self, Output};
 use crate::state::dead_letter_line::DeadLetterLine;
-use crate::state::dead_letters::{self, DeadLetterKey, SINK_PREFIX};
-use crate::text_formats::encoder::JsonLines;
-use std::path::Path;
-use std::sync::Arc;
-
-/// The sink that writes dead letters to `folder`. It is added as the job's last sink.
-pub(crate) fn sink(folder: &Path) -> Named<dyn AnySink> {
-    let output = files::json_lines(folder);
-    let name = format!("{SINK_PREFIX}{}", output.absolute_folder());
-    Named { name, part: sinks::erase::<(), Output<JsonLines>>(Arc::new(output)) }
-}
+use crate::state::dead_letters::{self, DeadLetterKey};
 
 /// Adds the records that one worker's stage has rejected to its vote: as output for the dead-letter
 /// sink or, if there is none, as rows of state.

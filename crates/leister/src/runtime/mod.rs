@@ -25,6 +25,7 @@ pub(crate) mod peers;
 mod phase;
 mod planner;
 pub(crate) mod rehearsal;
+mod rehearsed_outputs;
 mod run_progress;
 mod shared;
 mod startup;

@@ -1,25 +1,29 @@
 //! One version of a job: its dataflow, and the options with which it takes over the stored state. A
 //! process has a second version while `leister apply` changes its job.
 
-use super::{dead_letters, rehearsal};
+use super::rehearsed_outputs;
 use crate::changelog::catalog::original_of;
 use crate::changelog::commit::Positions;
 use crate::changelog::metadata::JobMetadata;
 use crate::changelog::remote::Location;
 use crate::connector::spout::{History, SpoutContext};
 use crate::dataflow::Dataflow;
-use crate::dataflow::parts::Parts;
+use crate::dataflow::parts::{Named, Parts};
+use crate::dataflow::sinks::{self, AnySink};
 use crate::disk::paths::normalize;
 use crate::error::{Error, Result, contain};
+use crate::files::{self, Output};
 use crate::observe::ApplyRequest;
 use crate::options::Options;
 use crate::state::Budget;
+use crate::state::dead_letters::SINK_PREFIX;
 use crate::sync::lock;
+use crate::text_formats::encoder::JsonLines;
 use crate::upgrade::preview::{Fate, preview};
 use crate::upgrade::{self, Request, Upgrade};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 pub(crate) struct Version {
     pub dataflow: Dataflow,
@@ -39,9 +43,9 @@ impl Version {
         options: Options,
         request: Option<ApplyRequest>,
     ) -> Result<Self> {
-        dataflow.parts.sinks.extend(options.dead_letters.as_deref().map(dead_letters::sink));
+        dataflow.parts.sinks.extend(options.dead_letters.as_deref().map(dead_letter_sink));
         if options.rehearses {
-            rehearsal::replace_outputs(&mut dataflow);
+            rehearsed_outputs::replace_outputs(&mut dataflow);
         }
         let mut own_folders = own_folders(&dataflow.parts, &options.state_folder(&dataflow.job))?;
         own_folders.extend(
@@ -145,4 +149,11 @@ fn own_folders(parts: &Parts, state: &Path) -> Result<Vec<PathBuf>> {
     }
     folders.push(absolute);
     Ok(folders)
+}
+
+/// The sink that writes dead letters to `folder`. It is added as the job's last sink.
+fn dead_letter_sink(folder: &Path) -> Named<dyn AnySink> {
+    let output = files::json_lines(folder);
+    let name = format!("{SINK_PREFIX}{}", output.absolute_folder());
+    Named { name, part: sinks::erase::<(), Output<JsonLines>>(Arc::new(output)) }
 }
