@@ -85,7 +85,7 @@ pub fn percentiles(times: Vec<Duration>) -> String {
 /// A Python with other makers' readers and writers, such as pyarrow, fastavro and PyIceberg.
 pub fn python() -> Command {
     let mut command = Command::new(servers::program("python-with-readers"));
-    command.env("PYTHONDONTWRITEBYTECODE", "1");
+    command.env("PYTHONDONTWRITEBYTECODE", "1").env("AWS_EC2_METADATA_DISABLED", "true");
     command
 }
 

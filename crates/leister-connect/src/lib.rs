@@ -1,4 +1,5 @@
-//! Exactly-once state for Leister jobs in memcached, Redis and PostgreSQL, and Kafka in and out.
+//! Exactly-once state for Leister jobs in memcached, Redis and PostgreSQL, and the clients of
+//! Kafka, HTTP, Iceberg and PostgreSQL's log.
 //!
 //! ```no_run
 //! use leister::aggregate::Count;

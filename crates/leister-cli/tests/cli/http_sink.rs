@@ -184,10 +184,10 @@ fn secrets_reach_a_trusted_server_and_are_in_no_message_and_no_stored_file() {
         assert!(!ended.said.contains("xq9") && !ended.said.contains("zk7"), "{}", ended.said);
         ended
     };
-    let trust = format!(", 'ssl.ca.location' = '{}'", server.ca().display());
+    let trust = format!(", 'ssl.truststore.location' = '{}'", server.ca().display());
     start("check", "zk7", "").expect(0, &["json to https://127.0.0.1:"]);
     start("check", "zk7\r\nHost: other", "").expect(2, &["a line break"]);
-    start("run --state state", "zk7", "").expect(2, &["certificate", "'ssl.ca.location'"]);
+    start("run --state state", "zk7", "").expect(2, &["certificate", "'ssl.truststore.location'"]);
     start("run --state state", "zk7-old", &trust).expect(1, &["401", "check the login"]);
     start("run --state state", "zk7", &trust).expect(0, &[]);
     assert_eq!(server.received().last().unwrap().path, "/xq9");

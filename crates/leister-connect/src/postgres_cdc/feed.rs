@@ -82,7 +82,7 @@ impl Feed {
     pub fn join(number: u64, table: &Arc<CdcTable>, context: &SpoutContext) -> Arc<Mutex<Self>> {
         let mut feeds = lock(&FEEDS);
         feeds.retain(|_, feed| feed.strong_count() > 0);
-        let entry = feeds.entry((context.state_folder().into(), table.source())).or_default();
+        let entry = feeds.entry((context.scratch_folder().into(), table.source())).or_default();
         let feed = entry.upgrade().unwrap_or_default();
         *entry = Arc::downgrade(&feed);
         drop(feeds);

@@ -4,7 +4,9 @@ mod database;
 pub(crate) mod datagen;
 pub(crate) mod filesystem;
 pub(crate) mod found_columns;
+#[cfg(feature = "http")]
 mod http;
+#[cfg(feature = "iceberg")]
 mod iceberg;
 mod kafka;
 #[cfg(feature = "postgres-cdc")]
@@ -31,7 +33,9 @@ impl Default for Connectors {
         connectors.register("blackhole", print::open_blackhole);
         connectors.register("datagen", datagen::open);
         connectors.register("filesystem", filesystem::open);
+        #[cfg(feature = "http")]
         connectors.register("http", http::open);
+        #[cfg(feature = "iceberg")]
         connectors.register("iceberg", iceberg::open);
         connectors.register("jdbc", database::open_jdbc);
         connectors.register("kafka", kafka::open);

@@ -46,7 +46,7 @@ fn a_token_is_fetched_and_renewed_and_the_catalog_gives_the_prefix_and_the_keys(
     lake.sandbox.write("credential", "me:pass&word");
     let more = format!(
         ", 'warehouse' = 'my lake&x', 'credential' = '${{file:credential}}', 'scope' = 'ALL',
-         'header.X-Realm' = 'main', 'ssl.ca-file' = '{}'",
+         'header.X-Realm' = 'main', 'ssl.truststore.location' = '{}'",
         catalog.ca().display()
     );
     let ended = run(&lake.sandbox, &select(&format!("{}/api/", catalog.url()), &more), "");

@@ -44,7 +44,7 @@ pub(super) fn open(table: &TableContext, options: &mut Options) -> Opened {
     }
 
     let mut settings = Settings::default();
-    settings.ca_option = "ssl.ca.location".into();
+    settings.ca_option = "ssl.truststore.location".into();
     settings.ca = options.text(&settings.ca_option).map(Into::into);
     settings.identity = options.text("ssl.keystore.location").map(Into::into);
     settings.timeout = options.duration("timeout")?.unwrap_or(settings.timeout);
@@ -93,12 +93,14 @@ impl Sink for Webhook {
         let is_upsert = self.mode() == SinkMode::Upsert;
         let messages = input.map(&format!("encoding {}", input.name()), move |batch, out| {
             let mut row = 0;
-            encoder.encode(batch, &mut |body| {
+            let is_rehearsal = out.is_rehearsal();
+            let emit = &mut |body: Option<&[u8]>| {
                 let body = body.unwrap_or_default();
                 let is_delete = is_upsert && batch.change(row).retracts();
                 out.emit(row, if is_delete { Message::delete(body) } else { Message::new(body) });
                 row += 1;
-            })
+            };
+            if is_rehearsal { encoder.rehearse(batch, emit) } else { encoder.encode(batch, emit) }
         })?;
         let sink = HttpSink::new(self.request.clone(), self.settings.clone());
         messages.sink(input.name(), sink.accept_statuses(&self.accepted_statuses));

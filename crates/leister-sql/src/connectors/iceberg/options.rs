@@ -41,8 +41,8 @@ pub(super) fn address(table: &str, options: &mut Options) -> Result<Address> {
     let given = |key: &&str| Some((key.to_string(), options.text(key)?));
     let storage = BTreeMap::from_iter(S3_OPTIONS.iter().filter_map(given));
     let mut http = http::Settings::default();
-    http.ca_option = "ssl.ca-file".into();
-    http.ca = options.text("ssl.ca-file").map(Into::into);
+    http.ca_option = "ssl.truststore.location".into();
+    http.ca = options.text("ssl.truststore.location").map(Into::into);
     let settings = CatalogSettings {
         warehouse: options.text("warehouse"),
         prefix: options.text("prefix"),

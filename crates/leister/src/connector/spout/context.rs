@@ -61,6 +61,7 @@ impl SpoutContext {
     }
 
     /// A folder on the job's own disk, for temporary files that have no name. It may not exist yet.
+    /// Spouts in one process have the same folder only if they are of one job.
     pub fn scratch_folder(&self) -> &Path {
         &self.state_folder
     }
@@ -74,11 +75,6 @@ impl SpoutContext {
     /// The job's whole `--memory`, for a spout that cannot cut some of its input into batches.
     pub fn memory_bytes(&self) -> u64 {
         self.memory_bytes
-    }
-
-    /// The job's state folder, by which spouts in one process can tell that they are of one job.
-    pub fn state_folder(&self) -> &Path {
-        &self.state_folder
     }
 
     /// Whether the state is [discarded](crate::Options::temporary_state) after this run, so that the
