@@ -150,8 +150,10 @@ fn a_refused_request_stops_the_job_and_is_kept_until_it_is_taken_or_given_up() {
 }
 
 #[test]
-fn a_keyed_table_gets_new_rows_and_deletes() {
-    let server = accepting();
+fn a_keyed_table_gets_new_rows_and_deletes_which_may_find_nothing() {
+    let server = MockHttp::start(|request| {
+        Some(Reply::new(if request.method == "DELETE" { 404 } else { 200 }, ""))
+    });
     let sandbox = Sandbox::default();
     let sql = table("t", "k STRING, n INT", "csv", "")
         + &alerts_to(&server.url(), "k STRING, n INT, PRIMARY KEY (k) NOT ENFORCED", "")

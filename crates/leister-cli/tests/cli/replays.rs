@@ -210,3 +210,16 @@ fn the_dead_letter_of_a_computed_row_whose_key_is_too_long_holds_that_key() {
     assert_eq!(letters.len(), 1);
     assert!(letters[0]["record"].as_str().unwrap().contains(&"a".repeat(40000)));
 }
+
+#[test]
+fn a_second_repair_of_one_letter_is_refused() {
+    let sandbox = Sandbox::default();
+    sandbox.write("t", "a,1\na,ten\n");
+    let sql = totals_of("csv");
+    run(&sandbox, &sql, KEEP).expect(0, &[]);
+    let letter = listed(&sandbox);
+    replay(&sandbox, &letter.replace("a,ten", "a,10")).expect(0, &[]);
+    replay(&sandbox, &letter.replace("a,ten", "a,11")).expect(2, &["t:2 has been replayed before"]);
+    run(&sandbox, &sql, KEEP).expect(0, &[]);
+    assert_eq!(sandbox.output("totals"), "a,11\n");
+}

@@ -107,7 +107,9 @@ impl HttpSink {
             request = request.method(Method::DELETE);
         }
         let response = self.client.exchange(request.body(message.body.clone()))?;
-        if response.is_success() || self.accepted_statuses.contains(&response.status) {
+        // A deletion that is sent again finds nothing.
+        let is_gone = message.is_delete && matches!(response.status, 404 | 410);
+        if response.is_success() || is_gone || self.accepted_statuses.contains(&response.status) {
             return Ok(());
         }
         // 409 is the usual reply while an earlier request with the same key is still at work.

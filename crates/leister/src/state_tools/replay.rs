@@ -90,6 +90,8 @@ impl ReplayRequest {
             letters.iter().map(move |letter| (spout, identity(letter)))
         });
         let given = HashSet::<_>::from_iter(given);
+        let replaced = given.iter().map(|&(spout, (position, id, _))| (spout, position, id));
+        let replaced = HashSet::<_>::from_iter(replaced);
         let mut replayed = Replayed::default();
         let mut letters = Letters::new();
         // For each record that has been met, its index among its spout's new letters.
@@ -102,6 +104,15 @@ impl ReplayRequest {
             } else if given.contains(&key) {
                 replayed.known += 1;
                 met.insert(key, None);
+            } else if !line.reason.is_empty()
+                && replaced.contains(&(&line.source, &line.position, line.id()))
+            {
+                return Err(Error::usage(format!(
+                    "{}: the record at {} has been replayed before with another text, so it would \
+                     count twice; if that text was still bad, list the letters again and repair its \
+                     letter, or remove the line's \"reason\" to add one more record",
+                    self.file, line.position
+                )));
             } else if line.is_accepted(metadata) {
                 replayed.accepted += 1;
                 met.insert(key, None);
