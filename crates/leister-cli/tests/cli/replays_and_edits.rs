@@ -2,8 +2,10 @@
 
 use crate::kafka::{TOTALS, table_in};
 use crate::replays::{KEEP, listed, repair, replay};
+use crate::s3::in_s3;
 use crate::{leister, lines, run, table};
 use leister_acceptance::kafka::Broker;
+use leister_acceptance::s3::S3;
 use leister_acceptance::sandbox::Sandbox;
 use std::process::Command;
 
@@ -142,5 +144,15 @@ fn an_edit_skips_the_original_of_a_repaired_message() {
     expect_totals(&sandbox, &totals(&input, STRICT), &["a,101"]);
     repair(&sandbox, "a,ten", "a,10").expect(0, &[]);
     expect_totals(&sandbox, &totals(&input, STRICT), &["a,111"]);
+    expect_totals(&sandbox, &totals(&input, LENIENT), &["a,111"]);
+}
+
+#[test]
+fn an_edit_skips_the_original_of_a_repaired_line_in_s3() {
+    let (s3, sandbox) = (S3::start(), Sandbox::default());
+    let input = in_s3(&s3, &format!("t ({COLUMNS})"), "in", "csv");
+    s3.put("in/x.csv", "k,n\na,1\na,ten\na,100\n");
+    expect_totals(&sandbox, &totals(&input, STRICT), &["a,101"]);
+    repair(&sandbox, "a,ten", "a,10").expect(0, &[]);
     expect_totals(&sandbox, &totals(&input, LENIENT), &["a,111"]);
 }

@@ -20,7 +20,7 @@ fn options(s3: &S3, path: &str, format: &str) -> String {
 }
 
 /// A table at `path` in the bucket. `definition` is its name, columns and partitions.
-fn in_s3(s3: &S3, definition: &str, path: &str, format: &str) -> String {
+pub fn in_s3(s3: &S3, definition: &str, path: &str, format: &str) -> String {
     format!("CREATE TABLE {definition} WITH ({});\n", options(s3, path, format))
 }
 

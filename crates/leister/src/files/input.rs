@@ -15,7 +15,6 @@ use super::shares::{Share, Splitter, Taken};
 use super::splits::{
     End, FilePlan, FileSplit, Limits, SPLIT_BYTES, cut, has_open_line_grown, tail_hash,
 };
-use crate::changelog::replays::ID;
 use crate::connector::spout::{DeadLetter, History, Origin, Replay, Spout, SpoutContext};
 use crate::connector::{BatchInfo, Emitter};
 use crate::disk::paths::show;
@@ -158,7 +157,9 @@ impl<F: Decoder> Spout for Input<F> {
         let Ok(line) = self.line_numbers.first_line(split, &path) else { return Vec::new() };
         let origins = locate(&bytes, split.layout.framing, (&path, line), numbers);
         origins
-            .map(|(offset, origin)| origin.with_part(ID, replay_originals::id_of(split, offset)))
+            .map(|(offset, origin)| {
+                replay_originals::with_id(origin, split.partition(), split.start + offset as u64)
+            })
             .collect()
     }
 }
@@ -174,7 +175,7 @@ pub(super) fn trace(
 }
 
 /// As [`trace`], with the offset of each record in `bytes`.
-fn locate(
+pub(super) fn locate(
     bytes: &[u8],
     framing: Framing,
     (path, mut line): (&Path, u64),
@@ -365,19 +366,9 @@ impl<F: Decoder> Input<F> {
     pub(super) fn decode(&self, split: &FileSplit, out: &mut Emitter<F::Record>) -> Result<()> {
         let (bytes, path) = self.load(split)?;
         let layout = &*split.layout;
-        for (index, range) in
-            replay_originals::ranges_to_read(split, &bytes).into_iter().enumerate()
-        {
-            if index > 0 {
-                out.skip();
-            }
-            let is_first = index == 0 && split.start == layout.start;
-            let piece = Piece { bytes: &bytes[range], path: &path, layout, is_first };
-            if !piece.bytes.is_empty() {
-                decoder::decode(&self.format, &piece, out)?;
-            }
-        }
-        Ok(())
+        let is_first = split.start == layout.start;
+        let piece = Piece { bytes: &bytes, path: &path, layout, is_first };
+        replay_originals::decode_without(&self.format, &piece, split.start, &split.replaced, out)
     }
 
     /// A split's bytes and the file they were in, which may have been rotated since the plan.

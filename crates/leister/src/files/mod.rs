@@ -64,6 +64,7 @@ pub(crate) use export::ExportContext;
 pub use input::Input;
 pub use order::natural_key;
 pub use output::Output;
+pub use replay_originals::ReplayedOriginals;
 pub use stdin::{Stdin, stdin, stdin_as};
 pub use text_stream::{TextOffset, TextSplit, TextStream};
 

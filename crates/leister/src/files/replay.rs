@@ -10,7 +10,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 /// The offset of a split that is in no file, and so is never taken for a file's first.
-const NOWHERE: u64 = u64::MAX;
+pub(super) const NOWHERE: u64 = u64::MAX;
 
 /// Makes a split of the letter's record.
 pub(super) fn split_of(

@@ -4,9 +4,11 @@
 use super::position::FilePosition;
 use super::splits::{FilePlan, FileSplit};
 use crate::changelog::replays::ID;
-use crate::connector::spout::DeadLetter;
+use crate::connector::Emitter;
+use crate::connector::spout::{DeadLetter, Origin, SpoutContext};
 use crate::disk::paths::show;
 use crate::error::Result;
+use crate::text_formats::decoder::{self, Decoder, Piece};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::Path;
@@ -14,14 +16,36 @@ use std::sync::Arc;
 
 type Positions = BTreeMap<String, FilePosition>;
 
-/// The id of the record that starts `offset` bytes into `split`. Unlike a path and a line, it stays
-/// the same when the file is rotated or compressed, and no later file has it.
-pub(super) fn id_of(split: &FileSplit, offset: usize) -> String {
-    format!("{}@{}", show(split.partition()), split.start + offset as u64)
+/// Adds the id of the record that starts at `offset` in a partition. Unlike a path and a line, that
+/// stays the same when the file is rotated or compressed, and no later file has it.
+pub(super) fn with_id(origin: Origin, partition: &Path, offset: u64) -> Origin {
+    origin.with_part(ID, format!("{}@{offset}", show(partition)))
+}
+
+/// Where the originals of a spout's replayed dead letters are, for a second reading to
+/// [skip](super::TextSplit::skip_originals).
+#[derive(Debug, Default)]
+pub struct ReplayedOriginals {
+    by_name: BTreeMap<String, Originals>,
+}
+
+impl ReplayedOriginals {
+    /// Those of the letters that the spout of `context` has been given.
+    pub fn of(context: &SpoutContext) -> Self {
+        let mut by_name = BTreeMap::new();
+        context.each_replayed(|letter| _ = note(letter, &mut by_name));
+        Self { by_name }
+    }
+
+    /// The offsets in `range` at which originals start, in the file at `path`.
+    pub(super) fn offsets(&self, path: &Path, range: Range<u64>) -> BTreeSet<u64> {
+        let originals = self.by_name.get(&show(path).to_string());
+        originals.map_or_else(BTreeSet::new, |own| own.offsets.range(range).copied().collect())
+    }
 }
 
 /// Where the originals are in one file.
-#[derive(Default)]
+#[derive(Debug, Default)]
 struct Originals {
     offsets: BTreeSet<u64>,
     /// The letters of format 1 have no id, and give only a line.
@@ -34,9 +58,7 @@ pub(super) fn mark(
     until: &Positions,
     load: impl Fn(&FileSplit) -> Result<(Arc<Vec<u8>>, u64)>,
 ) -> Result<()> {
-    let mut by_name = BTreeMap::<String, Originals>::new();
-    plan.context().each_replayed(|letter| _ = note(letter, &mut by_name));
-    for (name, originals) in &by_name {
+    for (name, originals) in &ReplayedOriginals::of(plan.context()).by_name {
         let Some(partition) = partition_named(name, until) else { continue };
         // After a rotation, a line could be in any of the files that have had the name.
         let successors = format!("{partition}#");
@@ -86,20 +108,31 @@ fn mark_lines(split: &mut FileSplit, bytes: &[u8], mut line: u64, lines: &BTreeS
     }
 }
 
-/// Cuts the `bytes` of a split into the ranges that are to be read. One original lies between each
-/// range and the next.
-pub(super) fn ranges_to_read(split: &FileSplit, bytes: &[u8]) -> Vec<Range<usize>> {
-    let mut ranges = Vec::new();
+/// Decodes a piece that starts at the offset `start` of its file, and skips the records that start
+/// at the offsets `replaced`.
+pub(super) fn decode_without<F: Decoder>(
+    format: &F,
+    piece: &Piece,
+    start: u64,
+    replaced: &BTreeSet<u64>,
+    out: &mut Emitter<F::Record>,
+) -> Result<()> {
+    if replaced.is_empty() {
+        return decoder::decode(format, piece, out);
+    }
+    let decode = |range: Range<usize>, out: &mut Emitter<F::Record>| {
+        let is_first = piece.is_first && range.start == 0;
+        let part = Piece { bytes: &piece.bytes[range], is_first, ..*piece };
+        if part.bytes.is_empty() { Ok(()) } else { decoder::decode(format, &part, out) }
+    };
+    let spans = piece.layout.framing.spans(piece.bytes);
     let mut from = 0;
-    if !split.replaced.is_empty() {
-        let spans = split.layout.framing.spans(bytes);
-        for (index, span) in spans.iter().enumerate() {
-            if split.replaced.contains(&(split.start + span.start as u64)) {
-                ranges.push(from..span.start);
-                from = spans.get(index + 1).map_or(bytes.len(), |next| next.start);
-            }
+    for (index, span) in spans.iter().enumerate() {
+        if replaced.contains(&(start + span.start as u64)) {
+            decode(from..span.start, out)?;
+            out.skip();
+            from = spans.get(index + 1).map_or(piece.bytes.len(), |next| next.start);
         }
     }
-    ranges.push(from..bytes.len());
-    ranges
+    decode(from..piece.bytes.len(), out)
 }

@@ -5,6 +5,8 @@ use super::decompress::{self, MAGIC_BYTES};
 use super::decompressed_stream::{DecompressedStream, STEP_BYTES};
 use super::feed::{Block, Feed};
 use super::position::path_bytes;
+use super::replay::NOWHERE;
+use super::replay_originals::{ReplayedOriginals, decode_without, with_id};
 use super::splits::{End, Limits};
 use crate::connector::Emitter;
 use crate::connector::spout::Origin;
@@ -13,6 +15,7 @@ use crate::sync::lock;
 use crate::text_formats::decoder::{self, Decoder, Layout, Piece};
 use crate::text_formats::encoding::{Encoding, StoredEncoding};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -48,8 +51,10 @@ pub struct TextSplit {
     path: PathBuf,
     layout: Arc<Layout>,
     line: u64,
-    is_first: bool,
+    start: u64,
     bytes: Arc<serde_bytes::ByteBuf>,
+    /// The offsets of the records that are skipped.
+    replaced: BTreeSet<u64>,
 }
 
 /// A reader that keeps its failure aside, since a decompressor would report that as damage.
@@ -146,7 +151,8 @@ impl TextStream {
             path: self.path.clone(),
             layout: self.layout.clone(),
             line,
-            is_first: start == self.layout.start,
+            start,
+            replaced: BTreeSet::new(),
             bytes: Arc::new(bytes.into()),
         }))
     }
@@ -167,7 +173,14 @@ impl TextStream {
             )));
         }
         let bytes = Arc::new(bytes.into());
-        Ok(TextSplit { path: self.path.clone(), layout, line: 1, is_first: false, bytes })
+        Ok(TextSplit {
+            path: self.path.clone(),
+            layout,
+            line: 1,
+            start: NOWHERE,
+            bytes,
+            replaced: BTreeSet::new(),
+        })
     }
 
     fn check(&self) -> Result<()> {
@@ -188,14 +201,22 @@ impl TextSplit {
         self.bytes.len() as u64
     }
 
+    /// In a second reading: leaves out the records whose dead letters have been replayed.
+    pub fn skip_originals(&mut self, originals: &ReplayedOriginals) {
+        self.replaced = originals.offsets(&self.path, self.start..self.start + self.bytes());
+    }
+
     /// Emits or rejects each of its records.
     pub fn decode<F: Decoder>(&self, format: &F, out: &mut Emitter<F::Record>) -> Result<()> {
-        let Self { path, layout, is_first, bytes, .. } = self;
-        decoder::decode(format, &Piece { bytes, path, layout, is_first: *is_first }, out)
+        let Self { path, layout, start, bytes, replaced, .. } = self;
+        let piece = Piece { bytes, path, layout, is_first: *start == layout.start };
+        decode_without(format, &piece, *start, replaced, out)
     }
 
     /// The origins of some records, as [`Spout::trace`](crate::spout::Spout::trace) gives them.
     pub fn trace(&self, numbers: &[usize]) -> Vec<Origin> {
-        super::input::trace(&self.bytes, self.layout.framing, (&self.path, self.line), numbers)
+        let Self { path, layout, line, start, bytes, .. } = self;
+        let origins = super::input::locate(bytes, layout.framing, (path, *line), numbers);
+        origins.map(|(offset, origin)| with_id(origin, path, start + offset as u64)).collect()
     }
 }

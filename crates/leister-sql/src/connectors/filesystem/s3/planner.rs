@@ -8,8 +8,9 @@ use super::positions::{
     self, Entry, Index, Known, OBJECTS, Position, Summary, Unfinished, entry_in, key_hash,
     page_name, version,
 };
-use super::reading::{Allowance, Reading, Split};
+use super::reading::{Allowance, Reading, Records, Split};
 use super::selection::Selection;
+use leister::files::ReplayedOriginals;
 use leister::files::natural_key;
 use leister::s3::{Bytes, Object};
 use leister::spout::Plan;
@@ -46,6 +47,8 @@ pub(super) struct Input {
 /// What is kept from one plan to the next. It is valid for the positions that have its token.
 #[derive(Default)]
 pub(super) struct Planner {
+    /// In a second reading, once it has begun.
+    originals: Option<ReplayedOriginals>,
     pub token: u64,
     reading: Option<Reading>,
     queue: VecDeque<Found>,
@@ -106,6 +109,9 @@ impl Planner {
         until: Option<&Positions>,
     ) -> Result<()> {
         let summary = positions::summary(plan.position(OBJECTS));
+        if until.is_some() {
+            self.originals.get_or_insert_with(|| ReplayedOriginals::of(plan.context()));
+        }
         let mut turn = Turn { input, planner: self, plan, until, summary };
         turn.take_splits()?;
         turn.report();
@@ -329,7 +335,12 @@ impl Turn<'_, '_> {
         allowance: &mut Allowance,
         started: Instant,
     ) -> Result<()> {
-        while let Some(split) = reading.next_split(allowance)? {
+        while let Some(mut split) = reading.next_split(allowance)? {
+            if let (Some(Records::Text(text)), Some(originals)) =
+                (&mut split.held, &self.planner.originals)
+            {
+                text.skip_originals(originals);
+            }
             self.plan.add_split(OBJECTS, split);
             if allowance.is_spent() || started.elapsed() >= PLAN_TIME {
                 break;
