@@ -28,7 +28,7 @@ pub(crate) fn explain(failure: Failure) -> Error {
     // A failed listing has no error kind, so its text is searched.
     let is_refused = text.contains("403 Forbidden")
         || matches!(failure, Failure::PermissionDenied { .. } | Failure::Unauthenticated { .. });
-    let remedy = "check the AWS_* variables or the profile, and the bucket's policy";
+    let remedy = "check the keys in the options, the AWS_* variables or the profile, and the bucket's policy";
     Error::usage(match code {
         Some(code @ ("ExpiredToken" | "InvalidToken")) => format!(
             "access is refused ({code}); a session token is read only once, so start the job again with a new one"

@@ -334,3 +334,13 @@ impl SinkFixture for ByNote {
 fn a_partitioned_folder_conforms() {
     check_sink(|sql| sql, &mut ByNote::default()).unwrap();
 }
+
+#[test]
+fn a_table_with_no_partitions_has_visible_files_too() {
+    let sandbox = Sandbox::default();
+    let plain = table("o", "id INT", "", "csv", "");
+    let named = plain.replacen("TABLE o", "TABLE `订单`", 1);
+    run(&sandbox, &format!("{named}INSERT INTO `订单` VALUES (1)"), "").expect(0, &[]);
+    sandbox.write("back.sql", plain + "SELECT * FROM o");
+    leister(&sandbox, "run back.sql").expect(0, &[r#"{"id":1}"#]);
+}

@@ -114,18 +114,12 @@ def metadata(name):
 
 
 def set_properties(name, properties):
-    catalog.load_table(name).transaction().set_properties(
-        properties
-    ).commit_transaction()
+    catalog.load_table(name).transaction().set_properties(properties).commit_transaction()
 
 
 def live_files(table):
     manifests = table.current_snapshot().manifests(table.io)
-    return [
-        entry.data_file
-        for own in manifests
-        for entry in own.fetch_manifest_entry(table.io)
-    ]
+    return [entry.data_file for own in manifests for entry in own.fetch_manifest_entry(table.io)]
 
 
 def layout(name):
@@ -158,9 +152,7 @@ def misplaced_rows(name):
             found = file.partition[at]
             for row in values:
                 value = to_stored(row[source.name])
-                if to_stored(found) != (
-                    None if value is None else to_stored(transform(value))
-                ):
+                if to_stored(found) != (None if value is None else to_stored(transform(value))):
                     misplaced.append([field.name, found, row])
     return misplaced
 
@@ -302,16 +294,10 @@ def add_deletes(name, kind, values):
     parent = table.current_snapshot()
     snapshot_id = table.metadata.new_snapshot_id()
     number = table.metadata.next_sequence_number()
-    with DeleteManifestWriter(
-        table.spec(), table.schema(), output(), snapshot_id, "null"
-    ) as out:
-        out.add(
-            ManifestEntry.from_args(status=ManifestEntryStatus.ADDED, data_file=file)
-        )
+    with DeleteManifestWriter(table.spec(), table.schema(), output(), snapshot_id, "null") as out:
+        out.add(ManifestEntry.from_args(status=ManifestEntryStatus.ADDED, data_file=file))
     listing = output()
-    with write_manifest_list(
-        2, listing, snapshot_id, parent.snapshot_id, number, "null"
-    ) as new:
+    with write_manifest_list(2, listing, snapshot_id, parent.snapshot_id, number, "null") as new:
         new.add_manifests([out.to_manifest_file(), *parent.manifests(table.io)])
     snapshot = Snapshot(
         snapshot_id=snapshot_id,

@@ -44,9 +44,7 @@ def write(path, count):
 
     path, files = locate(path)
     regions = ["east", "a/b c", None]
-    rows = [
-        {"id": n, "note": f"n{n}", "region": regions[n % 3]} for n in range(int(count))
-    ]
+    rows = [{"id": n, "note": f"n{n}", "region": regions[n % 3]} for n in range(int(count))]
     pyarrow.dataset.write_dataset(
         pyarrow.Table.from_pylist(rows),
         path,
@@ -61,11 +59,7 @@ def write(path, count):
 
 def show(rows):
     for row in rows:
-        print(
-            json.dumps(
-                list(row), default=str, ensure_ascii=False, separators=(",", ":")
-            )
-        )
+        print(json.dumps(list(row), default=str, ensure_ascii=False, separators=(",", ":")))
 
 
 if __name__ == "__main__":

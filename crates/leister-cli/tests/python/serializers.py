@@ -116,16 +116,12 @@ def read_avro(url, topic, messages, part="value"):
 
     client, context = connect(url, topic, part)
     deserialize = AvroDeserializer(client)
-    return [
-        message and deserialize(bytes.fromhex(message), context) for message in messages
-    ]
+    return [message and deserialize(bytes.fromhex(message), context) for message in messages]
 
 
 def write_avro_file(path, schema, rows, codec="null", block_bytes=16000):
     with open(path, "wb") as file:
-        fastavro.writer(
-            file, schema, typed(rows), codec=codec, sync_interval=block_bytes
-        )
+        fastavro.writer(file, schema, typed(rows), codec=codec, sync_interval=block_bytes)
 
 
 def read_avro_file(path):
@@ -173,9 +169,7 @@ def read_protobuf(url, topic, messages):
     from confluent_kafka.schema_registry.protobuf import ProtobufDeserializer
 
     client, context = connect(url, topic, "value")
-    deserialize = ProtobufDeserializer(
-        message_class("shop.Order"), schema_registry_client=client
-    )
+    deserialize = ProtobufDeserializer(message_class("shop.Order"), schema_registry_client=client)
     parsed = [deserialize(bytes.fromhex(message), context) for message in messages]
     return [json_format.MessageToDict(message) for message in parsed]
 

@@ -53,9 +53,10 @@ impl Reporter {
             .with_writer(move || AboveBar { bar: for_logs.clone() })
             .with_target(false)
             .log_internal_errors(false);
-        // Leister reports ZooKeeper's failures itself, with a remedy.
+        // Leister reports ZooKeeper's and S3's failures itself, with a remedy.
         let levels = Targets::new()
             .with_default(Level::INFO)
+            .with_target("object_store", LevelFilter::OFF)
             .with_target("zookeeper_client", LevelFilter::OFF);
         // A job that has set up its own logging keeps it.
         let _ = if as_json {

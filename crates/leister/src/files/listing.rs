@@ -189,7 +189,7 @@ impl InputPath {
         let all = Self { skips_names: false, ..self.clone() }.list(own_folders).ok()?;
         Some(format!(
             "{} is skipped, as are all files and folders whose names start with `_` or `.`; \
-             rename it, or spell out that name in the path",
+             if it is input, rename it, or spell out that name in the path",
             show(&all.first()?.path)
         ))
     }

@@ -50,7 +50,7 @@ impl<F: FileType> Output<F> {
     }
 
     fn open_name(&self, context: &SinkContext) -> String {
-        format!("{}-open.{}", context.name, self.format.extension())
+        self.visible_name(context, "open")
     }
 
     fn hidden_open_path(&self, context: &SinkContext, flush: u64) -> PathBuf {

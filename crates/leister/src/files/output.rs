@@ -41,9 +41,15 @@ impl<F: FileType> Output<F> {
         self.folder.join(format!(".{name}-{label}.{extension}{writer}{UNFINISHED}"))
     }
 
+    /// The name of a sink's published file. Readers would skip one that starts with `_`.
+    pub(super) fn visible_name(&self, context: &SinkContext, label: impl Display) -> String {
+        let start = if context.name.starts_with('_') { "part" } else { "" };
+        format!("{start}{}-{label}.{}", context.name, self.format.extension())
+    }
+
     /// The unfinished and the final path of a sink's file.
     pub(super) fn paths(&self, context: &SinkContext, number: u64) -> (PathBuf, PathBuf) {
-        let file = format!("{}-{number:08}.{}", context.name, self.format.extension());
+        let file = self.visible_name(context, format_args!("{number:08}"));
         (self.unfinished_path(context, format_args!("{number:08}")), self.folder.join(file))
     }
 
