@@ -37,6 +37,7 @@ impl Table {
 
     fn open(&self) -> Arc<dyn Format> {
         let schema = TableSchema {
+            partitioned_by: Vec::new(),
             name: "t".into(),
             columns: vec![Column::plain("id", Type::Int32), Column::plain("v", self.ty.clone())],
             key: if self.has_key { vec![0] } else { Vec::new() },
