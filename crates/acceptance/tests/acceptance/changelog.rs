@@ -243,7 +243,7 @@ fn a_wrong_bucket_or_login_is_refused_without_the_secret() {
     run(s3.url("job").replace("//bucket", "//other"))
         .expect(2, &["s3://other/job: there is no such bucket"]);
     let ended = run(s3.url("job").replace(PASSWORD, "wr0ng-s3cret"));
-    ended.expect(2, &["check the AWS_* variables"]);
+    ended.expect(2, &["check the keys"]);
     assert!(!ended.said.contains("wr0ng"));
     let ended = run(s3.url("job").replacen("//", "/", 1));
     ended.expect(2, &["give file:///FOLDER"]);

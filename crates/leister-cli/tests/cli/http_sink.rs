@@ -5,6 +5,7 @@ use leister::testing::{Fault, Faults, Point};
 use leister_acceptance::process::{Process, local_points};
 use leister_acceptance::sandbox::Sandbox;
 use leister_acceptance::{MockHttp, Received, Reply, wait_until};
+use leister_sql::conformance::{SinkFixture, TestRow, check_sink};
 use std::collections::BTreeSet;
 use std::process::Command;
 use std::sync::Arc;
@@ -198,4 +199,28 @@ fn secrets_reach_a_trusted_server_and_are_in_no_message_and_no_stored_file() {
         let text = String::from_utf8_lossy(&bytes);
         assert!(!text.contains("/xq9") && !text.contains("Bearer zk7"), "{}", path.display());
     }
+}
+
+/// A server that drops each key which it has seen.
+#[derive(Default)]
+struct IdempotentServer(Option<MockHttp>);
+
+impl SinkFixture for IdempotentServer {
+    fn create(&mut self) -> leister::Result<String> {
+        let url = self.0.insert(accepting()).url();
+        Ok(format!("'connector' = 'http', 'url' = '{url}', 'format' = 'json'"))
+    }
+
+    fn rows(&mut self) -> leister::Result<Vec<TestRow>> {
+        let row = |body: String| {
+            let row: serde_json::Value = serde_json::from_str(&body).unwrap();
+            TestRow { id: row["id"].as_i64().unwrap(), note: row["note"].as_str().unwrap().into() }
+        };
+        Ok(self.0.iter().flat_map(distinct_bodies).map(row).collect())
+    }
+}
+
+#[test]
+fn the_connector_conforms_with_a_server_that_heeds_idempotency_keys() {
+    check_sink(|sql| sql, &mut IdempotentServer::default()).unwrap();
 }

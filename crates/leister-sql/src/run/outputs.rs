@@ -172,7 +172,7 @@ impl Outputs<'_> {
             )));
         }
         let sink = table.sink().map_err(Error::usage)?;
-        self.builder.topology.accept(sink.guarantee());
+        self.builder.topology.also_accept(sink.guarantee());
         if schema.key.is_empty() || sink.mode() == SinkMode::Retract {
             if let [Output { relation, .. }] = inserts {
                 let fields = Arc::new(Schema::new(schema.fields()));

@@ -38,8 +38,13 @@ impl Topology {
     }
 
     /// Agrees to less than exactly-once. Without this, a job is refused if one of its spouts feeds
-    /// a state or sink with which it cannot be exact. Several calls add up.
+    /// a state or sink with which it cannot be exact.
     pub fn accept(&self, guarantee: Guarantee) {
+        self.graph.borrow_mut().accepted = Some(guarantee);
+    }
+
+    /// As [`accept`](Self::accept), and keeps what has been agreed to before.
+    pub fn also_accept(&self, guarantee: Guarantee) {
         let accepted = &mut self.graph.borrow_mut().accepted;
         *accepted = Some(accepted.map_or(guarantee, |earlier| earlier.and(guarantee)));
     }

@@ -238,7 +238,7 @@ impl Connector for Stdin {
 impl Source for Stdin {
     fn read(&self, scan: &Scan) -> Result<Stream<Batch>> {
         let decoder = FileDecoder::new(&self.schema, &self.format, &self.partitions, scan.columns)?;
-        scan.topology.accept(Guarantee::AtMostOnce);
+        scan.topology.also_accept(Guarantee::AtMostOnce);
         Ok(scan.topology.stream(scan.name, files::stdin_as(decoder)))
     }
 
