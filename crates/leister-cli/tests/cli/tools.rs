@@ -6,6 +6,7 @@ use leister::testing::{Fault, Faults, Point, ScriptedSpout};
 use leister::{Topology, files};
 use leister_acceptance::process::Process;
 use leister_acceptance::sandbox::Sandbox;
+use leister_acceptance::wait_until;
 use serde_json::{Value, json};
 use std::process::Command;
 
@@ -176,4 +177,17 @@ fn maps_lists_namespaces_timers_and_watermarks_are_shown() {
     assert_eq!(status["watermarks"]["times"]["watermark"], 1999);
     assert_eq!(status["steps"]["step"]["next_event_timer"], 2500);
     leister(&sandbox, "status --state state").expect(0, &["(1999), held by \"script\""]);
+}
+
+#[test]
+fn a_job_that_starts_waits_for_a_tool_to_finish_reading() {
+    let sandbox = Sandbox::default();
+    let sql = "CREATE MATERIALIZED VIEW v AS SELECT COUNT(*) AS n FROM (VALUES (1)) AS t (a)";
+    crate::run(&sandbox, sql, "").expect(0, &[]);
+    let lock = std::fs::File::open(sandbox.path("state/lock")).unwrap();
+    lock.lock().unwrap();
+    let job = Process::start(&sandbox, crate::LEISTER, "run job.sql --state state");
+    wait_until("the job waits", || job.said().contains("waiting for another process"));
+    lock.unlock().unwrap();
+    job.wait().expect(0, &[]);
 }

@@ -6,6 +6,12 @@ use crate::disk::{Disk, Lock};
 use crate::error::{Error, Result};
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+/// A tool such as `leister status` locks a stopped job's folder while it reads, so a job that starts
+/// tries for two seconds.
+const LOCK_ATTEMPTS: u32 = 200;
+const LOCK_PAUSE: Duration = Duration::from_millis(10);
 
 const MANIFEST: &str = "manifest";
 const LOCK: &str = "lock";
@@ -90,12 +96,19 @@ impl Folder {
             )));
         }
         self.disk.create_dir(&self.root)?;
-        self.try_lock()?.ok_or_else(|| {
-            Error::state(format!(
-                "{root}: another process is running on this state, or reading it; stop it, or use \
-                 another --state folder"
-            ))
-        })
+        for attempt in 0..LOCK_ATTEMPTS {
+            if let Some(lock) = self.try_lock()? {
+                return Ok(lock);
+            }
+            if attempt == 0 {
+                tracing::info!("{root}: waiting for another process to let go of this state");
+            }
+            std::thread::sleep(LOCK_PAUSE);
+        }
+        Err(Error::state(format!(
+            "{root}: another process is running on this state, or reading it; stop it, or use \
+             another --state folder"
+        )))
     }
 
     pub fn try_lock(&self) -> Result<Option<Lock>> {
